@@ -1,0 +1,122 @@
+"""Where and when jobs run changes no score."""
+
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import pandas as pd
+import pytest
+from architectures import Residual
+
+import uqcompare as uq
+from uqcompare.comparison.jobs import Job
+
+RUN = """uq.compare(
+    *uq.datasets.load("yacht"),
+    ["baseline", "fisher", "deep_ensemble", "mc_dropout", "variational"],
+    splits=3, training=uq.Training(epochs=100), **options
+)"""
+
+
+def run(**options):
+    return eval(RUN, {"uq": uq, "options": options}).scores
+
+
+@pytest.fixture(scope="module")
+def serial():
+    return run()
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """The labels of the jobs that run in this process."""
+    labels, original = [], Job.run
+    monkeypatch.setattr(Job, "run", lambda job: labels.append(job.label) or original(job))
+    return labels
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_two_processes(serial):
+    pd.testing.assert_frame_equal(run(n_jobs=2), serial, rtol=1e-9)
+
+
+def test_a_killed_run_goes_on_from_what_finished(serial, tmp_path, ran):
+    code = f"import uqcompare as uq; options = dict(out={str(tmp_path)!r}); {RUN}"
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        wait_until(lambda: len(list(tmp_path.glob("work/*.safetensors"))) >= 2)
+        process.kill()
+    kept = list(tmp_path.glob("work/*.safetensors"))
+    kept[0].write_bytes(kept[0].read_bytes()[:-9])
+    pd.testing.assert_frame_equal(run(out=tmp_path), serial, rtol=1e-9)
+    assert len(kept) < 10 and len(ran) == 10 - len(kept) + 1
+
+
+def test_changed_data_or_settings_never_reuse_work(numbers, quick, tmp_path, ran):
+    X, y = numbers
+    network = Residual()
+
+    def jobs_run(y=y, **options):
+        ran.clear()
+        uq.compare(
+            X, y, ["baseline"], **{"splits": 1, "training": quick, "out": tmp_path, **options}
+        )
+        return len(ran)
+
+    assert (jobs_run(), jobs_run(), jobs_run(network=network), jobs_run(network=network)) == (
+        1,
+        0,
+        1,
+        0,
+    )
+    network.first.bias.data += 1
+    assert jobs_run(network=network) == jobs_run(y + (y == y[0])) == jobs_run(random_state=1) == 1
+    assert jobs_run(training=uq.Training(epochs=3)) == jobs_run(calibrator="variance") == 1
+
+
+def test_dask_with_and_without_losing_a_worker(serial, tmp_path, ran):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address = f"tcp://127.0.0.1:{port}"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    commands = [["scheduler", "--port", str(port)]] + [
+        ["worker", address, "--nthreads", "1", "--no-nanny"]
+    ] * 2
+    cluster = [
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *command, *local],
+            cwd=tmp_path,
+            stderr=subprocess.DEVNULL,
+        )
+        for command in commands
+    ]
+    try:
+        from distributed import Client
+
+        with Client(address, timeout=60, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+        pd.testing.assert_frame_equal(run(scheduler=address), serial, rtol=1e-9)
+
+        def kill_a_worker_midway():
+            wait_until(lambda: any(tmp_path.glob("out/work/*.safetensors")))
+            cluster[1].kill()
+
+        killer = threading.Thread(target=kill_a_worker_midway)
+        killer.start()
+        scores = run(scheduler=address, out=tmp_path / "out")
+        killer.join()
+        pd.testing.assert_frame_equal(scores, serial, rtol=1e-9)
+        assert cluster[1].wait() == -signal.SIGKILL and not ran
+    finally:
+        for process in cluster:
+            process.kill()
+            process.wait()

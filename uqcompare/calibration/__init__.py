@@ -1,0 +1,5 @@
+"""Calibrators: ``fit(p, y)`` on rows that the model has not seen, then ``transform(p)``."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

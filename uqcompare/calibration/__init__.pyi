@@ -1,0 +1,9 @@
+from .base import Calibrator as Calibrator
+from .conformal import Conformal as Conformal
+from .isotonic import Isotonic as Isotonic
+from .names import CALIBRATORS as CALIBRATORS
+from .names import cross_fit as cross_fit
+from .names import resolve as resolve
+from .netcal import Netcal as Netcal
+from .temperature import TemperatureScaling as TemperatureScaling
+from .variance import VarianceScaling as VarianceScaling

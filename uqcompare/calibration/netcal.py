@@ -1,0 +1,71 @@
+"""netcal's calibrators behind our interface."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from uqcompare.calibration.base import Calibrator
+from uqcompare.calibration.isotonic import FLOOR
+from uqcompare.distributions import Categorical
+from uqcompare.errors import InputError, check_choice, import_extra
+
+KINDS = {
+    "beta": ("scaling", "BetaCalibration", {}),
+    "histogram": ("binning", "HistogramBinning", {"bins": 15}),
+    "bbq": ("binning", "BBQ", {}),
+    "enir": ("binning", "ENIR", {}),
+}
+
+
+@dataclass
+class Netcal(Calibrator):
+    """Beta, histogram, BBQ or ENIR calibration of classes. Needs the ``netcal`` extra.
+
+    Each class is calibrated against the rest, and each row is then normalised and kept off 0 and
+    1. A saved model keeps the calibration rows' probabilities, and fits netcal to them again.
+
+    Args:
+        kind: ``"beta"``, ``"histogram"``, ``"bbq"`` or ``"enir"``.
+    """
+
+    kind: str = "beta"
+    tasks = ("classification",)
+
+    def check(self) -> None:
+        check_choice("netcal calibrator", self.kind, KINDS)
+        import_extra("netcal", "netcal")
+
+    @cached_property
+    def _maps(self) -> list[Any]:
+        package, name, options = KINDS[self.kind]
+        make = getattr(import_extra(f"netcal.{package}", "netcal"), name)
+        maps = [make(**options) for _ in self._mapped]
+        for one, k in zip(maps, self._mapped, strict=True):
+            one.fit(self.probs_[:, k].copy(), (self.columns_ == k).astype(np.int64))
+        return maps
+
+    @property
+    def _mapped(self) -> range:
+        return range(1, 2) if self.probs_.shape[1] == 2 else range(self.probs_.shape[1])
+
+    def _fit(self, p: Categorical, y: Any) -> None:
+        columns = p.columns(y)
+        if absent := np.setdiff1d(np.arange(len(p.classes)), columns).tolist():
+            raise InputError(
+                f"No calibration row has the class {p.classes.tolist()[absent[0]]!r}, which netcal "
+                "needs. Use more rows, or temperature scaling."
+            )
+        self.probs_, self.columns_ = np.clip(p.probs, 0, 1), columns.copy()
+        vars(self).pop("_maps", None)
+        self._transform(p[:1])  # so that netcal fits now, and any failure shows here
+
+    def _transform(self, p: Categorical) -> Categorical:
+        # netcal squeezes away the axis of a single row, so the first row is passed twice.
+        padded = np.clip(np.vstack([p.probs, p.probs[:1]]), 0, 1)
+        pairs = zip(self._maps, self._mapped, strict=True)
+        probs = np.column_stack([one.transform(padded[:, k].copy()) for one, k in pairs])[:-1]
+        probs = np.clip(probs, 0, 1, dtype=np.float64)
+        probs = FLOOR + (np.column_stack([1 - probs, probs]) if probs.shape[1] == 1 else probs)
+        return Categorical(probs / probs.sum(axis=1, keepdims=True), p.classes)

@@ -1,0 +1,194 @@
+"""``uqcompare compare``."""
+
+import shlex
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from uqcompare.cli import options as o
+from uqcompare.cli.output import say, show_table
+from uqcompare.errors import InputError, UncertaintyWarning, check_choice
+
+if TYPE_CHECKING:
+    from uqcompare import Comparison
+    from uqcompare.tables import Dataset, Table
+
+
+def compare(
+    file: o.Source,
+    target: o.Target = None,
+    methods: Annotated[
+        str | None, Option(help="Names with commas between them; by default all.")
+    ] = None,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="The folder for the tables, the report and finished work.")
+    ] = Path("results"),
+    task: o.Task = None,
+    splits: Annotated[
+        int | None, Option(help="How many splits: 10 random ones, or 1 in time order.")
+    ] = None,
+    test_fraction: Annotated[float | None, Option(help="The share of rows to hold out.")] = None,
+    stratify: Annotated[
+        bool, Option("--stratify", help="Keep the classes' shares in each split.")
+    ] = False,
+    group: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Keep rows that share this column's value on one side. It is no feature.",
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Test on the latest rows by this column, or 'rows' for the file's order.",
+        ),
+    ] = None,
+    gap: Annotated[
+        str | None, Option(metavar="COLUMN", help="Test on a part of this feature's range.")
+    ] = None,
+    gap_at: Annotated[str, Option(help="That part: middle, end or start.")] = "middle",
+    test: Annotated[Path | None, Option(metavar="FILE", help="Test on this file instead.")] = None,
+    unfamiliar: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Rows that uncertainty should tell from the test rows."),
+    ] = None,
+    hold_out_class: Annotated[
+        str | None, Option(metavar="LABEL", help="Use this class as the unfamiliar rows.")
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Show coverage by this column's subgroups.")
+    ] = None,
+    hidden: o.Hidden = "50",
+    likelihood: o.Likelihood = "auto",
+    optimizer: o.Optimizer = None,
+    epochs: o.Epochs = None,
+    batch_size: o.BatchSize = None,
+    calibrate: o.Calibrate = None,
+    seed: o.Seed = 0,
+    jobs: Annotated[int, Option(help="Local processes; -1 for one on each core.")] = -1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")
+    ] = None,
+    device: o.Device = "cpu",
+    drop: o.Drop = None,
+    keep: o.Keep = None,
+    category: o.Category = None,
+    na: o.Na = None,
+    header: o.Header = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    day_first: o.DayFirst = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Train every method on the same splits, and say which to use.
+
+    A rerun into the same folder goes on from the work that finished. The exit status is 1 if a
+    method failed.
+
+    \b
+    Examples:
+      uqcompare compare concrete
+      uqcompare compare houses.csv --target price --methods fisher,deep_ensemble
+      uqcompare compare sales.xlsx --target units --time date --by region
+    """
+    given = dict(locals())
+    if sum(map(bool, (stratify or (group and not test), time, gap, test))) > 1:
+        raise InputError("Choose one of --stratify, --group, --time, --gap and --test.")
+    for name in ("scores.csv", "summary.csv", "differences.csv", "predictions.csv"):
+        o.check_not_input(out / name, file, test, unfamiliar)
+    table, data = o.read_dataset(given, (group,) if group else ())
+    for line in data.describe():
+        say(line)
+
+    import uqcompare as uq
+
+    options = o.model_options(given) | _rows(table, data, given)
+    names = methods and [
+        name.strip().lower().replace("-", "_") for name in methods.split(",") if name.strip()
+    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UncertaintyWarning)  # failures are printed under the table
+        result = uq.compare(
+            data.X,
+            data.y,
+            names,
+            task=data.task,
+            n_jobs=jobs,
+            scheduler=scheduler,
+            out=out,
+            command=shlex.join(["uqcompare", *sys.argv[1:]]),
+            **options,
+        )
+    _show(result)
+    say(f"Report: {out / 'report.html'}")
+    if result.failures:
+        raise typer.Exit(1)
+
+
+def _rows(table: "Table", data: "Dataset", given: dict[str, Any]) -> dict[str, Any]:
+    """The options of ``compare`` that say which rows to test on, and how to group them."""
+    import pandas as pd
+
+    from uqcompare import splits
+    from uqcompare.tables.roles import read_like
+
+    tables = [(table, data.X.index)]
+    options: dict[str, Any] = {}
+    if given["test"]:
+        other, X, y = read_like(given["test"], table, data, with_target=True)
+        options["test"] = X, y
+        tables.append((other, X.index))
+    if given["unfamiliar"]:
+        options["unfamiliar"] = read_like(given["unfamiliar"], table, data, with_target=False)[1]
+
+    def column(name: str, kind: str | None = None) -> pd.Series:
+        return pd.concat([t.column(t.find(name), kind).loc[rows] for t, rows in tables])
+
+    if given["group"]:
+        options["groups"] = column(given["group"], "category")
+    if given["by"]:
+        options["by"] = column(given["by"])
+    if given["hold_out_class"]:
+        classes = {str(label): label for label in pd.unique(data.y.to_numpy().ravel()).tolist()}
+        check_choice("class", given["hold_out_class"], classes)
+        options["hold_out_class"] = classes[given["hold_out_class"]]
+
+    size = {"count": given["splits"], "test_fraction": given["test_fraction"]}
+    size = {name: value for name, value in size.items() if value is not None}
+    if given["time"]:
+        in_order = given["time"] == "rows" and "rows" not in table.names
+        options["splits"] = splits.TimeOrder(None if in_order else column(given["time"]), **size)
+    elif given["gap"]:
+        size.pop("count", None)
+        options["splits"] = splits.Gap(table.find(given["gap"]), given["gap_at"], **size)
+    else:
+        options["splits"] = splits.Random(
+            **size, stratified=given["stratify"], random_state=given["seed"]
+        )
+    return options
+
+
+def _show(result: "Comparison") -> None:
+    errors = "; means ± standard errors" if len(result.splits) > 1 else ""
+    say()
+    say(f"Scores on {result.protocol.description}{errors}:")
+    say()
+    table = result.table().reset_index()
+    show_table(list(table.columns), table.to_numpy().tolist())
+    if result.by is not None:
+        subgroups = result.coverage_by().round(3)
+        say(
+            "Coverage by subgroup:"
+            if result.task == "regression"
+            else "Accuracy less confidence by subgroup:"
+        )
+        show_table(["subgroup", *subgroups.columns], list(subgroups.head(30).itertuples(name=None)))
+    for line in (result.verdict(), *result.remarks()):
+        say(line)

@@ -1,0 +1,62 @@
+"""``uqcompare fit``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from uqcompare.cli import options as o
+from uqcompare.cli.output import say
+from uqcompare.files import check_writable
+
+
+def fit(
+    file: o.Source,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
+    target: o.Target = None,
+    method: Annotated[str, Option(help="A method's name, as compare prints it.")] = "fisher",
+    task: o.Task = None,
+    hidden: o.Hidden = "50",
+    likelihood: o.Likelihood = "auto",
+    optimizer: o.Optimizer = None,
+    epochs: o.Epochs = None,
+    batch_size: o.BatchSize = None,
+    calibrate: o.Calibrate = None,
+    seed: o.Seed = 0,
+    device: o.Device = "cpu",
+    drop: o.Drop = None,
+    keep: o.Keep = None,
+    category: o.Category = None,
+    na: o.Na = None,
+    header: o.Header = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    day_first: o.DayFirst = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Train one method on all rows, and save the model.
+
+    \b
+    Examples:
+      uqcompare fit houses.csv --target price --method fisher --out houses.uq
+      uqcompare fit penguins --method deep_ensemble --out penguins.uq
+    """
+    given = dict(locals())
+    check_writable(out)
+    o.check_not_input(out, file)
+    table, data = o.read_dataset(given)
+    for line in data.describe():
+        say(line)
+
+    import uqcompare as uq
+
+    estimator = uq.Classifier if data.task == "classification" else uq.Regressor
+    model = estimator(method, **o.model_options(given)).fit(data.X, data.y)
+    model.fitted_.reading = {
+        "na": list(table.format.na),
+        "day_first": table.format.day_first,
+        "outputs": list(data.y.columns) if data.y.ndim > 1 else [],
+    }
+    model.save(out)
+    say(f"Saved the {method} model to {out}")

@@ -1,0 +1,98 @@
+"""``uqcompare predict``."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from uqcompare.cli import options as o
+from uqcompare.cli.output import say
+from uqcompare.errors import InputError, check_range
+from uqcompare.files import as_csv, check_writable, write_atomically
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file that fit saved.")],
+    file: Annotated[
+        str, Argument(metavar="FILE", help="The rows to predict; - for standard input.")
+    ],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The CSV file to write; by default standard output."),
+    ] = None,
+    level: o.Level = 0.95,
+    copy: Annotated[
+        o.Names,
+        Option(
+            metavar="COLUMN",
+            help="Copy this column, such as an identifier, to the output. Repeatable.",
+        ),
+    ] = None,
+    device: o.Device = "cpu",
+    na: o.Na = None,
+    header: o.Header = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    day_first: o.DayFirst = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Predict new rows with a saved model: one output row for each input row.
+
+    Columns are matched by name, and others are ignored.
+
+    \b
+    Examples:
+      uqcompare predict houses.uq next_month.csv --out predictions.csv
+      uqcompare predict houses.uq next_month.xlsx --copy id --level 0.9
+    """
+    given = dict(locals())
+    check_range("--level", level, 0, 1)
+    if out is not None:
+        check_writable(out)
+        o.check_not_input(out, model, file)
+
+    import uqcompare as uq
+    from uqcompare.tables.predictions import prediction_table
+    from uqcompare.tables.roles import columns_like
+
+    estimator = uq.load(model, device=device)
+    encoder, reading = estimator.fitted_.encoder, estimator.fitted_.reading
+    form = o.file_format(given)
+    form.na = [*form.na, *reading.get("na", ())]
+    form.day_first = reading.get("day_first") if day_first is None else day_first
+    table = uq.tables.read_table(file, form)
+    if encoder is not None and encoder.names is not None:
+        X = columns_like(
+            table, dict(zip(encoder.names, encoder.kinds, strict=True)), encoder.categories
+        )
+    elif [len(table.names)] == estimator.fitted_.row_shape:
+        X = columns_like(table, dict.fromkeys(table.names, "number"), {}).to_numpy()
+    else:
+        raise InputError(
+            f"The model was fitted without column names, on rows of shape {estimator.fitted_.row_shape}, "
+            f"and the file has {len(table.names)} columns. Give exactly its inputs, in order."
+        )
+    p = estimator.predict_distribution(X)
+    predictions = prediction_table(p, level, reading.get("outputs", ()))
+    if isinstance(p, uq.Categorical) and isinstance(
+        estimator.calibrator_, uq.calibration.Conformal
+    ):
+        sets = estimator.calibrator_.label_sets(p, level)
+        predictions["label_set"] = ["|".join(map(str, p.classes[chosen])) for chosen in sets]
+    for name in map(table.find, reversed(copy or [])):
+        title = f"input_{name}" if name in predictions else name
+        predictions.insert(0, title, table.cells[name].to_numpy())
+
+    notes = list(table.notes)
+    for name, known in (encoder.categories if encoder else {}).items():
+        if unseen := int((X[name].notna() & ~X[name].isin(known)).sum()):
+            notes.append(f"Rows whose {name} was rare or unseen in training: {unseen:,}")
+    for note in notes:
+        say(note, error=True)
+    if out is None:
+        sys.stdout.write(as_csv(predictions))
+    else:
+        write_atomically(out, as_csv(predictions))
+        say(f"Wrote {len(predictions):,} predictions to {out}")

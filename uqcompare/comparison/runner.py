@@ -1,0 +1,269 @@
+"""``compare``: every method on the same splits, with the same architecture."""
+
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from uqcompare import calibration, limits
+from uqcompare.arrays import Array, check_lengths
+from uqcompare.comparison.dispatch import run_jobs
+from uqcompare.comparison.jobs import Foreign, Job, Study
+from uqcompare.comparison.protocol import Protocol
+from uqcompare.comparison.result import Comparison
+from uqcompare.errors import InputError, UncertaintyWarning, check_choice, check_range
+from uqcompare.estimators import Classifier, Estimator, Regressor
+from uqcompare.files import FilePath
+from uqcompare.fitting import Options, resolve_seed
+from uqcompare.methods import METHODS, resolve
+from uqcompare.networks.mlp import MLP
+from uqcompare.networks.training import Training
+from uqcompare.splits import column_of
+from uqcompare.tables.features import Encoder, as_table, take_rows
+from uqcompare.tables.targets import Labels, Scaling, class_labels, guess_task, regression_targets
+
+STACK_BATCH = 6400  # rows in one step of a whole stack, past which stacking gains nothing
+STACK_CELLS = 20_000_000  # encoded values that one stack holds
+
+
+def compare(
+    X: Any,
+    y: Any,
+    methods: Any = None,
+    *,
+    splits: Any = 10,
+    groups: Any = None,
+    test: tuple[Any, Any] | None = None,
+    task: str | None = None,
+    network: Any = None,
+    likelihood: str = "auto",
+    training: Training | None = None,
+    calibrator: Any = None,
+    device: str = "cpu",
+    shift: Sequence[float] = (0.25, 0.5, 1.0),
+    unfamiliar: Any = None,
+    hold_out_class: Any = None,
+    by: Any = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    scheduler: str | None = None,
+    out: FilePath | None = None,
+    command: str | None = None,
+) -> Comparison:
+    """Train and score methods on the same splits, and say which is best and how sure that is.
+
+    Args:
+        X: The features, as the estimators take them.
+        y: The target.
+        methods: A list of names, settings objects, estimators, or your own objects with ``fit`` and
+            ``predict_distribution``; or a dict from label to any of those. By default, all that
+            suit the task.
+        splits: A count of random 90/10 splits, a splitter from ``uq.splits`` or scikit-learn, or a
+            list of (train, test) row numbers.
+        groups: Each row's group, or a column's name. A group is never split.
+        test: A separate ``(X, y)`` to test on, in place of ``splits``.
+        task: ``"regression"`` or ``"classification"``. By default, text, two whole numbers, and up
+            to ten whole numbers counted from 0 or 1 are classes.
+        network: As for the estimators, and alike for all methods.
+        likelihood: Likewise.
+        training: Likewise.
+        calibrator: Likewise.
+        device: Likewise.
+        shift: Levels of noise to add to the test rows' numbers, in training standard deviations.
+        unfamiliar: Rows from elsewhere, which uncertainty should tell from the test rows.
+        hold_out_class: A class to take out of the data and use as the unfamiliar rows.
+        by: Subgroups to report on: each row's, or a column's name.
+        random_state: Seeds the splits and the fits.
+        n_jobs: How many local processes; -1 for one on each core. Results do not depend on it.
+        scheduler: The address of a Dask scheduler to run on instead.
+        out: A folder for the tables and the report. Finished work is kept there, and a rerun with
+            the same data and settings goes on from it.
+        command: The command line that runs this comparison, for the report to show.
+
+    Examples:
+        >>> import uqcompare as uq
+        >>> X, y = uq.datasets.load("yacht")
+        >>> result = uq.compare(X, y, ["fisher", "baseline"], splits=3)
+        >>> list(result.scores.columns)
+        ['method', 'split', 'metric', 'value']
+    """
+    check_choice("task", task, [None, "regression", "classification"])
+    task = task or guess_task(y)
+    read_target = class_labels if task == "classification" else regression_targets
+    target_name = getattr(y, "name", None)
+    X, y = as_table(X), read_target(y)
+    check_lengths(X=X, y=y)
+    if test is not None:
+        if groups is not None and np.ndim(groups) and len(groups) != len(X) + len(test[0]):
+            raise InputError(
+                "With test=, give groups as a column's name, or for both sets of rows."
+            )
+        trained_on = len(X)
+        X, y = _joined(X, as_table(test[0])), np.concatenate([y, read_target(test[1])])
+        check_lengths(X=X, y=y)
+        in_test = np.arange(len(X)) >= trained_on
+    groups, by = (None if key is None else column_of(X, key) for key in (groups, by))
+    if groups is not None and pd.isna(groups).any():
+        raise InputError("Some rows have no group. Drop them, or give each a group of its own.")
+    kept = np.arange(len(y))
+    if hold_out_class is not None:
+        if unfamiliar is not None or task != "classification":
+            raise InputError("hold_out_class is for classification, and in place of unfamiliar.")
+        check_choice("class", hold_out_class, Labels.fit(y).classes.tolist())
+        unfamiliar, kept = (
+            take_rows(X, np.flatnonzero(y == hold_out_class)),
+            kept[y != hold_out_class],
+        )
+        X, y, groups, by = (
+            None if part is None else take_rows(part, kept) for part in (X, y, groups, by)
+        )
+    if test is not None:
+        splits = [(~in_test[kept], in_test[kept])]
+
+    seed = resolve_seed(random_state)
+    study = _study(X, y, task, seed, shift, unfamiliar)
+    protocol = Protocol.of(splits, X, y, groups, seed)
+    if test is not None:
+        protocol.description = "a separate test set"
+    options = {
+        "network": network,
+        "likelihood": likelihood,
+        "training": training,
+        "calibrator": calibrator,
+        "device": device,
+    }
+    models = _models(methods, task, options)
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise InputError(
+            f"n_jobs must be a number of processes, or -1 for all cores, not {n_jobs!r}."
+        )
+    if out is not None and Path(out).exists() and not Path(out).is_dir():
+        raise InputError(f"{out} is a file. Give a folder for the results.")
+
+    jobs = _jobs(models, study, protocol)
+    outcomes = run_jobs(jobs, n_jobs, scheduler, None if out is None else Path(out) / "work")
+    settings = {
+        "command": command,
+        "target": target_name,
+        "methods": {label: _shown(model) for label, model in models.items()},
+        **options,
+        "network": network or MLP(),
+        "random_state": random_state,
+    }
+    result = Comparison.of(study, protocol, jobs, outcomes, settings, by, kept)
+    if len(result.failures) == len(models):
+        raise InputError(
+            "No method could be fitted. " + " ".join(dict.fromkeys(result.failures.values()))
+        )
+    for label, cause in result.failures.items():
+        warnings.warn(f"{label} failed: {cause}", UncertaintyWarning, stacklevel=2)
+    if out is not None:
+        result.write(out)
+    return result
+
+
+def _joined(X: Any, more: Any) -> Any:
+    if isinstance(X, pd.DataFrame) and isinstance(more, pd.DataFrame):
+        if missing := [name for name in X.columns if name not in more.columns]:
+            raise InputError(f"The test rows lack the columns {missing}. Add them.")
+        both = pd.concat([X, more[X.columns]], ignore_index=True)
+        return both.astype(dict.fromkeys(X.select_dtypes("category").columns, "category"))
+    if X.shape[1:] != more.shape[1:]:
+        raise InputError(f"The test rows have shape {more.shape[1:]}, and X's have {X.shape[1:]}.")
+    return np.concatenate([X, more])
+
+
+def _study(
+    X: Any, y: Array, task: str, seed: int, shift: Sequence[float], unfamiliar: Any
+) -> Study:
+    """Refuse now what would make every method fail later. Nothing that is fitted here is kept."""
+    if len(y) < limits.LEAST_ROWS_TO_COMPARE:
+        raise InputError(
+            f"Too few rows: there are {len(y)}, and a comparison needs at least "
+            f"{limits.LEAST_ROWS_TO_COMPARE}."
+        )
+    target = Labels.fit(y) if task == "classification" else Scaling.fit(y)
+    unfamiliar = None if unfamiliar is None else as_table(unfamiliar)
+    if X.ndim == 2:
+        encoder = Encoder.fit(X)
+        if unfamiliar is not None:
+            encoder.transform(unfamiliar)
+    for level in shift:
+        check_range("Each level in shift", level)
+    labels = target if isinstance(target, Labels) else None
+    return Study(X, y, labels, seed, sorted(map(float, shift)), unfamiliar)
+
+
+def _models(methods: Any, task: str, options: dict[str, Any]) -> dict[str, Estimator | Foreign]:
+    classification = task == "classification"
+    if methods is None:
+        methods = [name for name in METHODS if name != "quantile" or not classification]
+    if not isinstance(methods, Mapping):
+        listed = (
+            list(methods)
+            if isinstance(methods, Iterable) and not isinstance(methods, str)
+            else [methods]
+        )
+        methods = {_label(method): method for method in listed}
+        if len(methods) < len(listed):
+            raise InputError("Two methods have the same name. Pass a dict from label to method.")
+    if not methods:
+        raise InputError(f"methods is empty. Choose from: {', '.join(METHODS)}.")
+    calibrator = calibration.resolve(options["calibrator"], classification)
+    if classification and isinstance(calibrator, calibration.Conformal):
+        raise InputError(
+            "Conformal label sets leave the probabilities, and so every score here, as they are. "
+            "Use 'temperature' or 'isotonic'."
+        )
+    estimator = Classifier if classification else Regressor
+    models: dict[str, Estimator | Foreign] = {}
+    for label, method in methods.items():
+        if isinstance(method, Estimator) and not isinstance(method, estimator):
+            raise InputError(f"{label} is a {type(method).__name__}, but the task is {task}.")
+        if hasattr(method, "predict_distribution") and not isinstance(method, Estimator):
+            models[str(label)] = Foreign(method, calibrator)
+        else:
+            model = clone(method) if isinstance(method, Estimator) else estimator(method)
+            chosen = {
+                k: v for k, v in options.items() if v is not None and v not in ("auto", "cpu")
+            }
+            Options.of(model.set_params(**chosen), classification)
+            models[str(label)] = model
+    return models
+
+
+def _label(method: Any) -> str:
+    if isinstance(method, Estimator):
+        method = method.method
+    return (
+        type(method).__name__ if hasattr(method, "predict_distribution") else resolve(method).name
+    )
+
+
+def _shown(model: Estimator | Foreign) -> str:
+    shown = model.model if isinstance(model, Foreign) else resolve(model.method)
+    plain = type(shown).__repr__ is object.__repr__
+    return type(shown).__name__ if plain else " ".join(repr(shown).split())
+
+
+def _jobs(models: dict[str, Estimator | Foreign], study: Study, protocol: Protocol) -> list[Job]:
+    """Cut the work into stacks, by the data and the settings alone: never by the workers."""
+    jobs, lone = [], []
+    numbered = list(enumerate(protocol.splits))
+    rows = len(protocol.splits[0][0])
+    for label, model in models.items():
+        size = 1
+        if isinstance(model, Estimator):
+            batch, _ = (model.training or Training()).batch_and_steps(rows)
+            by_batch = STACK_BATCH // (resolve(model.method).slices() * batch)
+            size = max(1, min(by_batch, STACK_CELLS // study.X.size))
+        stacks = [dict(numbered[i : i + size]) for i in range(0, len(numbered), size)]
+        jobs += [Job(label, model, study, stack) for stack in stacks]
+        if all(len(stack) > 1 for stack in stacks):
+            lone.append(Job(label, model, study, dict(numbered[:1]), timing_only=True))
+    return jobs + lone

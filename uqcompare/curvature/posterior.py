@@ -1,0 +1,107 @@
+"""A parameter covariance as a basis with a weight on each direction."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from uqcompare.curvature.jacobian import Jacobian
+
+
+@dataclass
+class Dense:
+    """Directions given as the columns of a matrix (d, r)."""
+
+    matrix: Tensor
+
+    def coordinates(self, jacobian: Jacobian) -> Jacobian:
+        return Jacobian.of_columns(torch.tensordot(self.matrix.T, jacobian.columns(), 1))
+
+
+@dataclass
+class Cholesky:
+    """The directions L⁻ᵀ, for a precision L Lᵀ. A triangular solve is half a full product."""
+
+    factor: Tensor
+
+    def coordinates(self, jacobian: Jacobian) -> Jacobian:
+        columns = jacobian.columns()
+        rows = columns.flatten(1).T
+        solved = torch.linalg.solve_triangular(
+            self.factor.T, rows, upper=True, left=False, out=rows
+        )
+        return Jacobian.of_columns(solved.T.reshape(columns.shape))
+
+
+@dataclass
+class RowSpace:
+    """Directions that mix the training rows' own Jacobians, for fewer rows than parameters."""
+
+    training: Jacobian
+    mixing: Tensor
+
+    def coordinates(self, jacobian: Jacobian) -> Jacobian:
+        products = self.mixing.T @ self.training.kernel(jacobian)
+        return Jacobian.of_columns(products.unflatten(1, jacobian.blocks[0].shape[2:]))
+
+
+@dataclass
+class Kronecker:
+    """A rotation of each side of each parameter array. With none, the parameters' own axes."""
+
+    rotations: list[list[Tensor | None]]
+
+    def coordinates(self, jacobian: Jacobian) -> Jacobian:
+        pairs = zip(jacobian.blocks, self.rotations, strict=True)
+        return Jacobian([block.rotated(rotation) for block, rotation in pairs])
+
+
+Basis = Dense | Cholesky | RowSpace | Kronecker
+
+
+@dataclass
+class Posterior:
+    """Σ = B diag(weights) Bᵀ + floor · I, for a basis B."""
+
+    basis: Basis
+    weights: list[Tensor]
+    floor: float = 0.0
+
+    def covariance(
+        self, jacobian: Jacobian, joint: bool = False, coordinates: Jacobian | None = None
+    ) -> Tensor:
+        """j Σ jᵀ for each row: (n, K, K) if joint, else its diagonal (n, K)."""
+        coordinates = coordinates or self.basis.coordinates(jacobian)
+        covariance = coordinates.quadratic(self.weights, joint)
+        if self.floor:
+            floor = covariance.new_full((1, 1), self.floor)
+            covariance += jacobian.quadratic([floor] * len(jacobian.blocks), joint)
+        (covariance.diagonal(dim1=1, dim2=2) if joint else covariance).clamp_(min=0)
+        return covariance
+
+    def matrix(self, shapes: list[tuple[int, int]]) -> Tensor:
+        """Σ itself: the covariance of a network whose outputs are its parameters."""
+        identity = torch.eye(sum(o * i for o, i in shapes)).to(self.weights[0])
+        return self.covariance(Jacobian.of_columns(identity[..., None], shapes), joint=True)[0]
+
+
+@dataclass
+class Spectrum:
+    """G, or an approximation of it, as eigenvalues on a basis of eigenvectors."""
+
+    basis: Basis
+    eigenvalues: list[Tensor]
+
+    def __post_init__(self) -> None:
+        self.values = torch.cat([part.flatten() for part in self.eigenvalues])
+
+    def effective(self, ridge: float) -> float:
+        """γ, the number of directions that the data determine better than the prior does."""
+        return float((self.values / (self.values + ridge)).sum())
+
+    def posterior(self, ridge: float, scale: float) -> Posterior:
+        """Σ = scale · (G + ridge)⁻¹."""
+        if isinstance(self.basis, RowSpace):  # all other directions have the prior's variance
+            weights = [-scale * e / (ridge * (e + ridge)) for e in self.eigenvalues]
+            return Posterior(self.basis, weights, scale / ridge)
+        return Posterior(self.basis, [scale / (e + ridge) for e in self.eigenvalues])

@@ -1,0 +1,6 @@
+from .categorical import Categorical as Categorical
+from .continuous import Continuous as Continuous
+from .mixture import Mixture as Mixture
+from .normal import Normal as Normal
+from .quantiles import Quantiles as Quantiles
+from .recalibrated import Recalibrated as Recalibrated

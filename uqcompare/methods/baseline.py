@@ -1,0 +1,24 @@
+"""One plain network: the control that shows what the other methods add."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from uqcompare.methods.base import Method, Predictor, Setup, Trained
+from uqcompare.methods.deep_ensemble import DeepEnsemble
+from uqcompare.networks.slices import Problem
+
+
+@dataclass
+class Baseline(Method):
+    """One network with no model uncertainty: a softmax, or a mean with one noise variance."""
+
+    name = "baseline"
+
+    def default_likelihood(self) -> str:
+        return "gaussian"
+
+    def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
+        return DeepEnsemble(members=1).fit(problems, setup)
+
+    def attach(self, trained: Trained) -> Predictor:
+        return DeepEnsemble().pool([trained.only()], trained)

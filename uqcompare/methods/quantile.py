@@ -1,0 +1,33 @@
+"""Quantile regression."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from uqcompare.distributions import Quantiles
+from uqcompare.methods.base import Method, Predictor, Setup
+from uqcompare.methods.deep_ensemble import DeepEnsemble
+from uqcompare.networks.slices import Problem
+
+
+@dataclass
+class Quantile(Method):
+    """One network that predicts quantiles, trained on the pinball loss. Regression only.
+
+    It assumes no shape for the noise, and has no model uncertainty. The pinball loss is the method
+    itself, so ``likelihood=`` does not change it.
+
+    Args:
+        levels: The quantiles to predict. They cannot cross.
+    """
+
+    levels: Sequence[float] = (0.025, 0.16, 0.5, 0.84, 0.975)
+    name = "quantile"
+
+    def check(self) -> None:
+        Quantiles(self.levels, [self.levels])
+
+    def default_likelihood(self) -> str:
+        return "quantile"
+
+    def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
+        return DeepEnsemble(members=1).fit(problems, setup)

@@ -1,0 +1,104 @@
+"""Mean-field variational networks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from uqcompare.errors import InputError, check_choice, check_count, check_range
+from uqcompare.methods.base import Method, Predictor, Setup, Trained, needs_adam
+from uqcompare.methods.sampled import Sampled, with_fitted_noise
+from uqcompare.networks.base import Network
+from uqcompare.networks.bayesian import LocalReparameterisation, MeanField, SampledWeights
+from uqcompare.networks.bayesian_layers import BayesianLayers
+from uqcompare.networks.likelihoods import Likelihood
+from uqcompare.networks.mlp import StackedMLP
+from uqcompare.networks.modules import ModuleNetwork, Recipe
+from uqcompare.networks.slices import Problem, Slices
+from uqcompare.networks.training import Training
+
+MOST_DRAWN = 2**28  # numbers in all the weight draws of one model: 1 GB
+
+
+@dataclass
+class Variational(Method):
+    """A normal posterior for every weight, trained on the mean NLL plus KL/N.
+
+    With ``from_trained`` this is MOPED: a Bayesian copy of the network is trained, with the given
+    weights as its prior mean and its starting point.
+
+    Args:
+        prior_std: The prior standard deviation of every weight.
+        samples: How many weight draws. Every row is predicted with the same ones.
+        layers: How gradients are estimated. ``"auto"`` is local reparameterisation on dense
+            networks and one draw of all weights per step on others. ``"reparameterization"`` and
+            ``"flipout"`` use bayesian-torch's dense, convolutional and LSTM layers.
+        moped_delta: With ``from_trained``, each weight's starting standard deviation, as a share
+            of its size.
+    """
+
+    prior_std: float = 1.0
+    samples: int = 50
+    layers: str = "auto"
+    moped_delta: float = 0.1
+    name = "variational"
+
+    def check(self) -> None:
+        check_range("prior_std", self.prior_std)
+        check_count("samples", self.samples, 2)
+        check_choice("layers", self.layers, ["auto", "reparameterization", "flipout"])
+        check_range("moped_delta", self.moped_delta)
+
+    def default_training(self, network: Network, likelihood: Likelihood, rows: int) -> Training:
+        return Training(validation_fraction=0)  # the KL term regularises, so no row is spared
+
+    def slices(self) -> int:
+        return 2
+
+    def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
+        return self._fit(problems, setup, None)
+
+    def attach(self, trained: Trained) -> Predictor:
+        network, theta = trained.only()
+        setup = Setup(network, trained.likelihood, trained.training)
+        problem = Problem(*trained.rows.whole(), trained.seed)
+        return with_fitted_noise(self._fit([problem], setup, (theta, self.moped_delta)), trained)
+
+    def _fit(
+        self, problems: Sequence[Problem], setup: Setup, moped: tuple[Tensor, float] | None
+    ) -> list[Sampled]:
+        if setup.training.optimizer == "lm":
+            raise needs_adam()
+        if self.samples * setup.network.size > MOST_DRAWN:
+            raise InputError(
+                f"{self.samples} draws of {setup.network.size:,} weights would take over 1 GB. "
+                "Lower Variational(samples=...), or freeze some layers."
+            )
+        field = self._mean_field(setup.network, problems[0].x, moped)
+        bayesian = replace(setup, network=field)
+        data = Slices.of(problems, 1, setup.training.validation_fraction)
+        theta = bayesian.train(data, decay=0)
+        return [
+            Sampled(
+                setup.network,
+                setup.likelihood,
+                field.draw(vector, self.samples, stream),
+                noise[None],
+                field.parts(vector)[0][None],
+            )
+            for vector, noise, stream in zip(
+                theta, bayesian.noise(theta, data), data.streams(1), strict=True
+            )
+        ]
+
+    def _mean_field(
+        self, network: Network, x: Tensor, moped: tuple[Tensor, float] | None
+    ) -> MeanField:
+        if self.layers == "auto":
+            kind = LocalReparameterisation if isinstance(network, StackedMLP) else SampledWeights
+            return kind(network, self.prior_std, moped)
+        if not isinstance(network, ModuleNetwork):
+            module = network.module(moped[0] if moped else x.new_zeros(network.size))
+            network = ModuleNetwork(module, Recipe(torch.zeros_like(x[:1])))
+        return BayesianLayers(network, self.prior_std, moped, self.layers)

@@ -1,0 +1,116 @@
+"""How much of a metric's value is chance."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uqcompare.arrays import Seed, blocks, check_lengths, to_numpy
+from uqcompare.errors import InputError, check_count, check_range
+from uqcompare.metrics.calibration import assign_bins
+from uqcompare.metrics.inputs import as_categorical, top_label
+from uqcompare.progress import track
+
+
+class Interval(NamedTuple):
+    """A metric with its bootstrap interval."""
+
+    estimate: float
+    lower: float
+    upper: float
+
+
+class CalibrationTest(NamedTuple):
+    """An ECE beside what a calibrated model would show on the same confidences."""
+
+    ece: float
+    expected: float
+    """The mean ECE of a calibrated model on this many rows."""
+    p_value: float
+
+
+def bootstrap(
+    metric: Callable[..., float],
+    *data: Any,
+    level: float = 0.95,
+    resamples: int = 1000,
+    random_state: Seed = 0,
+) -> Interval:
+    """A percentile interval for any metric, from resampling the rows.
+
+    Resampling inflates a binned calibration error, so the interval is widened to hold the estimate
+    where it would not. To ask whether an ECE differs from 0, use :func:`calibration_test`.
+
+    Args:
+        metric: Called as ``metric(*data)``. Fix its options with ``functools.partial``.
+        data: Its arrays and distributions, all with the same rows.
+        level: The interval's confidence.
+        resamples: How many resamples.
+        random_state: Seeds them.
+
+    Examples:
+        >>> from uqcompare.metrics import accuracy
+        >>> bootstrap(accuracy, [1, 1, 1, 0] * 25, [0.9] * 100).estimate
+        0.75
+    """
+    check_range("level", level, 0, 1)
+    check_count("resamples", resamples, 2)
+    estimate = float(metric(*data))
+    columns = [part if hasattr(part, "log_prob") else to_numpy(part) for part in data]
+    check_lengths(**{f"argument {i + 1}": column for i, column in enumerate(columns)})
+    rng, count = np.random.default_rng(random_state), len(columns[0])
+    values = []
+    for _ in track(range(resamples), "Resampling", resamples):
+        rows = rng.integers(count, size=count)
+        try:
+            values.append(metric(*(column[rows] for column in columns)))
+        except InputError as error:
+            raise InputError(f"Too few rows to bootstrap: a resample failed. {error}") from error
+    lower, upper = np.quantile(
+        values, [(1 - level) / 2, (1 + level) / 2], method="closest_observation"
+    )
+    return Interval(estimate, min(float(lower), estimate), max(float(upper), estimate))
+
+
+def calibration_test(
+    y: Any, p: Any, bins: int = 15, binning: str = "width", draws: int = 999, random_state: Seed = 0
+) -> CalibrationTest:
+    """Is this ECE more than a calibrated model would show on this many rows?
+
+    Each draw makes every row right with the probability that the model gave it. The p-value is the
+    share of draws whose ECE is at least the observed one.
+    """
+    p = as_categorical(p)
+    return top_label_calibration_test(
+        p.credit(y), np.minimum(p.confidence, 1), bins, binning, draws, random_state
+    )
+
+
+def top_label_calibration_test(
+    correct: Any,
+    confidence: Any,
+    bins: int = 15,
+    binning: str = "width",
+    draws: int = 999,
+    random_state: Seed = 0,
+) -> CalibrationTest:
+    """:func:`calibration_test` from only whether each top class was right, and its probability."""
+    check_count("draws", draws)
+    correct, confidence = top_label(correct, confidence)
+    order = np.argsort(confidence)
+    correct, confidence = correct[order], confidence[order]
+    starts = np.unique(assign_bins(confidence, bins, binning)[0], return_index=True)[1]
+    claimed = np.add.reduceat(confidence, starts)
+
+    def ece(outcomes: Any) -> Any:
+        found = np.add.reduceat(outcomes, starts, axis=-1, dtype=np.float64)
+        return np.abs(found - claimed).sum(axis=-1) / len(confidence)
+
+    rng, parts = np.random.default_rng(random_state), blocks(draws, len(confidence))
+    shapes = (
+        (part.stop - part.start, len(confidence)) for part in track(parts, "Testing", len(parts))
+    )
+    null = np.concatenate([ece(rng.random(shape) < confidence) for shape in shapes])
+    observed = float(ece(correct))
+    p_value = (1 + np.sum(null >= observed - 1e-12)) / (1 + draws)
+    return CalibrationTest(observed, float(null.mean()), float(p_value))

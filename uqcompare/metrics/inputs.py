@@ -1,0 +1,64 @@
+"""The checks that every metric makes of its arguments."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from uqcompare.arrays import Array, as_column, check_lengths
+from uqcompare.distributions.categorical import Categorical
+from uqcompare.errors import InputError
+
+if TYPE_CHECKING:  # importing it would load SciPy, which class metrics do not need
+    from uqcompare.distributions.continuous import Continuous
+
+
+def is_continuous(p: Any) -> bool:
+    return hasattr(p, "to_score")
+
+
+def as_distribution(p: Any) -> "Categorical | Continuous":
+    """Take a distribution as it is, and an array as class probabilities."""
+    return p if is_continuous(p) or isinstance(p, Categorical) else Categorical(p)
+
+
+def as_categorical(p: Any) -> Categorical:
+    if is_continuous(p):
+        raise InputError("This is for class probabilities, but got regression predictions.")
+    return p if isinstance(p, Categorical) else Categorical(p)
+
+
+def as_continuous(p: Any) -> "Continuous":
+    if not is_continuous(p):
+        raise InputError(
+            f"This is for regression predictions, but got {type(p).__name__}. "
+            "Wrap means and standard deviations as uq.Normal(mean, std)."
+        )
+    return p
+
+
+def paired(**columns: Any) -> list[Array]:
+    """Convert each argument to one finite number per row, for the same rows."""
+    arrays = {name: as_column(values, name) for name, values in columns.items()}
+    check_lengths(**arrays)
+    return list(arrays.values())
+
+
+def top_label(correct: Any, confidence: Any) -> tuple[Array, Array]:
+    """Check whether each top class was right (0 to 1) and its probability."""
+    arrays = paired(correct=correct, confidence=confidence)
+    for name, values in zip(("correct", "confidence"), arrays, strict=True):
+        if values.min() < 0 or values.max() > 1:
+            raise InputError(
+                f"{name} must lie between 0 and 1, but runs from {values.min():g} to "
+                f"{values.max():g}. Convert logits or percentages first."
+            )
+    return arrays[0], arrays[1]
+
+
+def tied_mean(values: Array, keys: Array) -> Array:
+    """Order values by their keys, and give rows with equal keys their mean."""
+    order = np.argsort(keys)
+    ordered = keys[order]
+    starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+    counts = np.diff(starts, append=len(keys))
+    return np.repeat(np.add.reduceat(values[order], starts) / counts, counts)

@@ -1,0 +1,43 @@
+"""Retention curves: what is gained by setting the most uncertain rows aside."""
+
+from typing import Any
+
+import numpy as np
+
+from uqcompare.arrays import Array
+from uqcompare.errors import check_range
+from uqcompare.metrics.inputs import paired, tied_mean
+
+
+def retention_curve(errors: Any, uncertainty: Any) -> tuple[Array, Array]:
+    """The share k/N of rows kept, most certain first, and their summed error over N.
+
+    Rows of equal uncertainty share their mean error, so their order does not matter.
+    """
+    ordered = tied_mean(*paired(errors=errors, uncertainty=uncertainty))
+    return np.linspace(0, 1, len(ordered) + 1), np.r_[0, ordered.cumsum()] / len(ordered)
+
+
+def retention_auc(errors: Any, uncertainty: Any) -> float:
+    """The mean of the error-retention curve's N + 1 points. Lower is better.
+
+    Examples:
+        >>> round(retention_auc([0.5, 3, 0.2, 2], [1, 2, 3, 4]), 4)
+        0.67
+    """
+    return float(retention_curve(errors, uncertainty)[1].mean())
+
+
+def f1_retention_curve(errors: Any, uncertainty: Any, threshold: float) -> tuple[Array, Array]:
+    """The share of rows kept, and the F1 of keeping exactly those with error ≤ the threshold."""
+    check_range("threshold", threshold, -np.inf)
+    e, u = paired(errors=errors, uncertainty=uncertainty)
+    found = np.r_[0, tied_mean((e <= threshold).astype(float), u).cumsum()]
+    kept = np.arange(len(e) + 1)
+    return kept / len(e), 2 * found / np.maximum(kept + found[-1], 1)
+
+
+def f1_retention_auc(errors: Any, uncertainty: Any, threshold: float) -> float:
+    """The area under the F1-retention curve, by trapezoids. Higher is better."""
+    share, f1 = f1_retention_curve(errors, uncertainty, threshold)
+    return float(np.trapezoid(f1, share))

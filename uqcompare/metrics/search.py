@@ -1,0 +1,42 @@
+"""Metrics as scikit-learn scorers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from uqcompare import metrics
+from uqcompare.errors import check_choice
+
+LOWER_IS_BETTER = [
+    "nll", "rmse", "mae", "crps", "pinball", "interval_score", "calibration_error", "ence", "brier",
+    "ece", "mce", "classwise_ece",
+]  # fmt: skip
+HIGHER_IS_BETTER = ["accuracy", "avu", "avu_auc", "error_auroc"]
+
+
+@dataclass
+class Scorer:
+    """Scores an estimator, or a Pipeline that ends in one, so that higher is better."""
+
+    name: str
+    options: dict[str, Any]
+
+    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
+        while hasattr(estimator, "steps") or hasattr(estimator, "best_estimator_"):
+            if hasattr(estimator, "steps"):
+                X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+                estimator = estimator[-1]
+            else:
+                estimator = estimator.best_estimator_
+        value = getattr(metrics, self.name)(y, estimator.predict_distribution(X), **self.options)
+        return value if self.name in HIGHER_IS_BETTER else -value
+
+
+def scorer(name: str, **options: Any) -> Scorer:
+    """A ``scoring=`` for searches and cross-validation. Losses are negated, as scikit-learn needs.
+
+    Args:
+        name: A metric's name, such as ``"nll"`` or ``"crps"``.
+        options: Passed on to the metric.
+    """
+    check_choice("metric to search on", name, LOWER_IS_BETTER + HIGHER_IS_BETTER)
+    return Scorer(name, options)

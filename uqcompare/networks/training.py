@@ -1,0 +1,68 @@
+"""How networks are trained, as users set it."""
+
+import math
+from dataclasses import dataclass
+
+from sklearn.base import BaseEstimator
+
+from uqcompare.errors import check_choice, check_count, check_range
+
+LEAST_STEPS = 6000
+LEAST_EPOCHS = 30
+
+
+@dataclass
+class Training(BaseEstimator):
+    """Training settings. Passing one sets them alike for every method.
+
+    Adam follows a cosine schedule. The weights are averaged between checks on the validation rows,
+    and each network keeps the average that did best there.
+
+    Args:
+        optimizer: ``"adam"``, or ``"lm"``: Adam, then Levenberg-Marquardt steps on all rows.
+        epochs: Passes over the rows. By default, enough for 6,000 steps, and at least 30.
+        batch_size: By default 32 to 512, growing with the rows.
+        learning_rate: Adam's peak step. By default 0.03, and less for wide or deep networks.
+        weight_decay: The precision of a normal prior on the weights, against the summed loss of
+            standardised data. By default each method's own.
+        validation_fraction: The share of the training rows that is held out, for early stopping
+            and for the noise variance. With 0, training runs to the end.
+        lm_steps: The most Levenberg-Marquardt steps.
+        calibration_loss: ``"avuc"`` (classification) or ``"eauc"`` (regression), added to the
+            loss after a warm-up that sets its thresholds.
+        calibration_weight: The weight β of that loss.
+    """
+
+    optimizer: str = "adam"
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    validation_fraction: float = 0.1
+    lm_steps: int = 15
+    calibration_loss: str | None = None
+    calibration_weight: float = 3.0
+
+    def check(self) -> None:
+        """Refuse settings that make no sense."""
+        check_choice("optimizer", self.optimizer, ["adam", "lm"])
+        check_choice("calibration_loss", self.calibration_loss, [None, "avuc", "eauc"])
+        for name in ("epochs", "batch_size"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        check_count("lm_steps", self.lm_steps)
+        if self.learning_rate is not None:
+            check_range("learning_rate", self.learning_rate)
+        if self.weight_decay is not None:
+            check_range("weight_decay", self.weight_decay, closed=True)
+        check_range("validation_fraction", self.validation_fraction, 0, 1, closed=True)
+        check_range("calibration_weight", self.calibration_weight, closed=True)
+
+    def batch_and_steps(self, rows: int) -> tuple[int, int]:
+        """The batch size and the number of Adam steps for this many training rows."""
+        automatic = min(max(2 ** round(math.log2(rows**0.6)), 32), 512)
+        batch = min(self.batch_size or automatic, rows)
+        per_epoch = math.ceil(rows / batch)
+        if self.epochs is None:
+            return batch, max(LEAST_STEPS, LEAST_EPOCHS * per_epoch)
+        return batch, self.epochs * per_epoch

@@ -1,0 +1,12 @@
+from .compared import compared_calibration as compared_calibration
+from .compared import compared_retention as compared_retention
+from .compared import cost as cost
+from .compared import shift as shift
+from .diagnostics import avu as avu
+from .diagnostics import regression_calibration as regression_calibration
+from .diagnostics import reliability as reliability
+from .diagnostics import retention as retention
+from .diagnostics import top_label_reliability as top_label_reliability
+from .predictions import bands as bands
+from .predictions import uncertainty_map as uncertainty_map
+from .style import COLOURS as COLOURS

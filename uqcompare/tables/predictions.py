@@ -1,0 +1,40 @@
+"""Predictions as a table with one row for each input row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from uqcompare.distributions import Categorical, Continuous
+
+
+def prediction_table(
+    p: Continuous | Categorical, level: float = 0.95, outputs: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Lay predictions out in columns. What a method cannot give is empty, never zero.
+
+    With several outputs, each column's name ends in the output's name or number.
+    """
+    if isinstance(p, Categorical):
+        information = p.mutual_information
+        return pd.DataFrame(
+            {
+                "prediction": p.mode,
+                **{f"p_{label}": p.probs[:, k] for k, label in enumerate(p.classes.tolist())},
+                "entropy": p.entropy,
+                "aleatoric_entropy": p.aleatoric_entropy,
+                "mutual_information": np.nan if information is None else information,
+            }
+        )
+    epistemic = p.epistemic_variance
+    columns = {
+        "mean": p.mean,
+        "std": p.std,
+        "aleatoric_std": np.sqrt(p.aleatoric_variance),
+        "epistemic_std": np.full(p.mean.shape, np.nan) if epistemic is None else np.sqrt(epistemic),
+        **dict(zip(("lower", "upper"), p.interval(level), strict=True)),
+    }
+    if p.mean.ndim == 1:
+        return pd.DataFrame(columns)
+    names = enumerate(outputs or range(p.mean.shape[1]))
+    return pd.DataFrame({f"{c}_{name}": v[:, k] for k, name in names for c, v in columns.items()})

@@ -1,0 +1,215 @@
+"""Reading anyone's predictions, with the outcomes that they are to be scored against."""
+
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uqcompare import limits
+from uqcompare.arrays import Array
+from uqcompare.distributions import Categorical
+from uqcompare.errors import InputError
+from uqcompare.metrics.inputs import top_label
+
+OUTCOMES = [
+    "label",
+    "labels",
+    "target",
+    "targets",
+    "y",
+    "y true",
+    "true",
+    "true label",
+    "truth",
+    "actual",
+    "observed",
+    "class",
+]
+PREDICTED = ["prediction", "predicted", "pred", "pred label", "predicted label", "y pred"]
+MEANS = ["mean", "mu", "pred mean", "y mean", *PREDICTED]
+STDS = ["std", "sd", "sigma", "stddev", "pred std", "y std"]
+CONFIDENCES = ["confidence", "conf"]
+SIDE_COLUMNS = [
+    "id",
+    "row",
+    "index",
+    "column 1",
+    "entropy",
+    "aleatoric entropy",
+    "mutual information",
+    "split",
+    "method",
+]
+PREFIX = re.compile(r"(?i)(probability|proba|probs|prob|logits|logit|p|class)(?:[_ .:-]+|(?=\d)|$)")
+FORMS = (
+    "It needs a label column with a probability column for each class (p_<class>); or confidence "
+    "with correct (or with label and prediction); or target, mean and std."
+)
+
+
+@dataclass
+class Scored:
+    """Outcomes and predictions. For top-label confidences, ``y`` is 1 where the class was right."""
+
+    y: Array
+    p: Any
+    top_label: bool = False
+    description: str = ""
+
+
+def read_npz(path: Path) -> Scored:
+    """Read ``labels`` with ``logits`` or ``probs``, or ``targets`` with ``mean`` and ``std``."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked = sum(entry.file_size for entry in archive.infolist())
+        limits.check_limit(unpacked, 2 * limits.FILE_BYTES, "bytes of arrays", "Use fewer rows.")
+        with np.load(path, allow_pickle=False) as file:
+            arrays = {name.lower(): file[name] for name in file.files}
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, ValueError, EOFError) as error:
+        raise InputError(
+            f"{path} is not a .npz of plain arrays ({error}). Write it with np.savez."
+        ) from error
+    match arrays:
+        case {"labels": y, "logits": logits}:
+            return Scored(
+                y, Categorical.from_logits(logits, arrays.get("classes")), description="logits"
+            )
+        case {"labels": y, "probs": probs}:
+            return Scored(y, Categorical(probs, arrays.get("classes")), description="probabilities")
+        case {"targets": y, "mean": mean, "std": std}:
+            from uqcompare.distributions import Normal
+
+            return Scored(y, Normal(mean, std), description="means and standard deviations")
+    raise InputError(
+        f"{path} holds {list(arrays)}. It needs labels with logits or probs, or targets with mean and std."
+    )
+
+
+def from_table(table: Any, outcome: str | None, logits: bool) -> Scored:
+    """Recognise one of the three forms of table by its columns' names."""
+    from uqcompare.distributions import Normal
+    from uqcompare.tables.columns import folded
+    from uqcompare.tables.roles import spelt_like
+
+    names = {folded(name): name for name in table.names}
+
+    def named(options: list[str]) -> str | None:
+        return next((names[option] for option in options if option in names), None)
+
+    def complete(name: str, kind: str = "number") -> Any:
+        column = table.column(name, kind)
+        if column.isna().any():
+            raise InputError(
+                f"Column {name!r} has a gap on line {column.isna().idxmax()}. Fill it, or remove the row."
+            )
+        return column
+
+    if "method" in names and table.cells[names["method"]].nunique() > 1:
+        raise InputError("The file holds several methods' predictions. Keep the rows of one.")
+    outcome = table.find(outcome) if outcome else named(OUTCOMES)
+    mean, std, confidence, predicted = map(named, (MEANS, STDS, CONFIDENCES, PREDICTED))
+    if outcome and mean and std:
+        p = Normal(complete(mean), complete(std))
+        return Scored(
+            complete(outcome).to_numpy(), p, description=f"{outcome} against {mean} and {std}"
+        )
+
+    others = [
+        n
+        for key, n in names.items()
+        if n not in (outcome, predicted, confidence) and key not in SIDE_COLUMNS
+    ]
+    columns = [name for name in others if PREFIX.match(name)]
+    if confidence and not columns:
+        if "correct" in names:
+            words = spelt_like(
+                complete(names["correct"], "category"), ["1", "0", "true", "false", "yes", "no"]
+            )
+            if not words.isin(["1", "0", "true", "false", "yes", "no"]).all():
+                raise InputError(
+                    "The column 'correct' must hold 1 and 0, true and false, or yes and no."
+                )
+            right = words.isin(["1", "true", "yes"])
+        elif outcome and predicted:
+            truth = complete(outcome, "category")
+            right = spelt_like(complete(predicted, "category"), truth.cat.categories).astype(
+                str
+            ) == truth.astype(str)
+        else:
+            raise InputError(f"The file has confidences, but no outcomes. {FORMS}")
+        y, sure = top_label(right, complete(confidence))
+        return Scored(y, Categorical(sure), top_label=True, description="top-label confidences")
+    columns = columns or others
+    if not outcome or not columns:
+        raise InputError(
+            f"The file's columns are {table.names[:20]}. {FORMS} --target names the outcome."
+        )
+
+    values = np.column_stack([complete(name) for name in columns])
+    logits = logits or all(name.lower().startswith("logit") for name in columns)
+    labels = complete(outcome, "category")
+    classes = _classes(columns, labels)
+    y = spelt_like(labels, classes).to_numpy(str)
+    if logits:
+        return Scored(
+            y, Categorical.from_logits(values, classes), description=f"{outcome} against logits"
+        )
+    return Scored(
+        y,
+        Categorical(_unrounded(values, table), classes),
+        description=f"{outcome} against probabilities",
+    )
+
+
+def _classes(columns: list[str], labels: Any) -> list[str]:
+    """Find each column's class from its name, or from its place if the labels count from 0."""
+    from uqcompare.tables.roles import spelt_like
+
+    def covers(classes: list[str]) -> bool:
+        return len(set(classes)) == len(classes) and bool(
+            spelt_like(labels, classes).isin(classes).all()
+        )
+
+    stripped = [PREFIX.sub("", name, count=1) if PREFIX.match(name) else name for name in columns]
+    if len(columns) == 1:
+        present = sorted(labels.cat.categories)
+        choices = [[other, stripped[0]] for other in present if stripped[0]]
+        choices += [["0", "1"], ["false", "true"], ["no", "yes"]]
+    else:
+        numbered = all(name.isdigit() for name in stripped)
+        choices = [stripped, columns] + (
+            [] if numbered else [[str(k) for k in range(len(columns))]]
+        )
+    for classes in choices:
+        if covers(classes):
+            return classes
+    raise InputError(
+        f"The labels {list(labels.cat.categories[:10])} do not match the columns {columns[:10]}. "
+        "Name each probability column p_<label>."
+    )
+
+
+def _unrounded(probs: Array, table: Any) -> Array:
+    """Normalise rows whose sums are off by no more than their printed digits explain."""
+    if probs.shape[1] == 1:
+        sums, slack = np.clip(probs, 0, 1) - probs + 1, 0.0
+    else:
+        digits = next(
+            (d for d in range(2, 8) if np.allclose(probs, probs.round(d), rtol=0, atol=1e-12)), 8
+        )
+        sums, slack = (
+            probs.sum(axis=1, keepdims=True),
+            min(probs.shape[1] * 0.5 * 10.0**-digits, 0.1),
+        )
+    wrong = (np.abs(sums[:, 0] - 1) > slack + 1e-4) | (probs.min(axis=1) < 0)
+    if wrong.any():
+        raise InputError(
+            f"Line {table.cells.index[wrong.argmax()]} does not hold probabilities between 0 and 1 "
+            "that sum to 1. If these are logits, pass --logits."
+        )
+    return probs / sums

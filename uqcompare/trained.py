@@ -1,0 +1,150 @@
+"""``from_trained``: uncertainty for a network that its owner has already trained."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from uqcompare import methods
+from uqcompare.arrays import check_lengths
+from uqcompare.errors import InputError, check_choice
+from uqcompare.estimators import Classifier, Regressor
+from uqcompare.fitting import Fitted, resolve_device, resolve_seed, to_inputs
+from uqcompare.methods.base import Trained
+from uqcompare.networks.base import Network, cast
+from uqcompare.networks.likelihoods import Gaussian, Likelihood, Logistic, Softmax
+from uqcompare.networks.modules import module_dtype, wrap
+from uqcompare.networks.rows import Rows, loader_batches
+from uqcompare.networks.training import Training
+from uqcompare.tables.targets import Labels, Scaling, class_labels, regression_targets
+
+
+def from_trained(
+    network: nn.Module | list[nn.Module],
+    X: Any,
+    y: Any = None,
+    *,
+    task: str = "regression",
+    method: Any = "fisher",
+    validation: Any = None,
+    training: Training | None = None,
+    device: Any = None,
+    random_state: Any = 0,
+) -> Any:
+    """Give error bars to a trained module, which is neither retrained, rescaled nor changed.
+
+    Args:
+        network: Any differentiable module that returns one row of means or logits for each input
+            row; for the ensemble methods, a list of them. Frozen parameters count as certain.
+        X: Its training inputs, exactly as it takes them, or a DataLoader of (inputs, targets).
+        y: Its training targets, or class numbers from 0. Leave it out with a DataLoader.
+        task: ``"regression"`` or ``"classification"``.
+        method: Any method but ``"quantile"``, by name or as a settings object.
+        validation: Rows that it was not trained on, as ``(X, y)`` or a DataLoader. They choose the
+            prior and the noise, and make the result much more reliable.
+        training: For ``"variational"`` only, how its Bayesian copy is trained.
+        device: Where to compute; by default where the module is.
+        random_state: Seeds dropout masks and weight draws.
+
+    Returns:
+        A fitted ``Regressor`` or ``Classifier``.
+
+    Examples:
+        >>> import torch, uqcompare as uq
+        >>> net = torch.nn.Linear(1, 1, bias=False)
+        >>> X, y = torch.tensor([[1.0], [2.0], [3.0]]), torch.tensor([1.0, 2.0, 3.0])
+        >>> fisher = uq.Fisher(prior_precision=1, noise_variance=0.01)
+        >>> model = uq.from_trained(net, X, y, method=fisher)
+        >>> model.predict_distribution([[2.0]]).variance.round(7)
+        array([0.0128551])
+    """
+    check_choice("task", task, ["regression", "classification"])
+    settings, classification = methods.resolve(method), task == "classification"
+    modules = list(network) if isinstance(network, list | tuple | nn.ModuleList) else [network]
+    if not modules or not all(isinstance(module, nn.Module) for module in modules):
+        raise InputError("The trained network must be an nn.Module, or a list of them.")
+    place = resolve_device(device or next((p.device for p in modules[0].parameters()), "cpu"))
+    training = training or Training(epochs=20, validation_fraction=0)
+    training.check()
+
+    first = _rows(X, y, classification, place, None).first
+    networks = [wrap(module, first) for module in modules]
+    widths = {_checked_width(*pair, first[:2], classification) for pair in networks}
+    if len(widths) > 1:
+        raise InputError(f"The networks give different numbers of outputs: {sorted(widths)}.")
+    width = widths.pop()
+    likelihood: Likelihood = Gaussian(width)
+    target: Scaling | Labels = Scaling(np.zeros(()), np.ones(()))
+    if classification:
+        likelihood = Softmax(width) if width > 1 else Logistic(1)
+        target = Labels(np.arange(max(width, 2)))
+
+    if validation is not None and not isinstance(validation, DataLoader):
+        if not isinstance(validation, tuple | list) or len(validation) != 2:
+            raise InputError("validation must be a pair (X_val, y_val), or a DataLoader.")
+        held = _rows(*validation, classification, place, width)
+    else:
+        held = None if validation is None else _rows(validation, None, classification, place, width)
+    if held is not None and held.first.ndim <= 2 and held.first.shape[1:] != first.shape[1:]:
+        raise InputError(
+            f"The validation rows have shape {tuple(held.first.shape[1:])} and the training rows "
+            f"{tuple(first.shape[1:])}. Pass the same columns."
+        )
+    rows = _rows(X, y, classification, place, width)
+    trained = Trained(networks, likelihood, rows, held, training, resolve_seed(random_state))
+    fitted = Fitted(
+        None, list(first.shape[1:]), target, settings.attach(trained), likelihood.name, ""
+    )
+    estimator = Classifier if classification else Regressor
+    return estimator(method, device=str(place), random_state=random_state).adopt(fitted)
+
+
+def _rows(X: Any, y: Any, classification: bool, device: torch.device, width: int | None) -> Rows:
+    """Check tensors now, and a DataLoader's batches as they come."""
+
+    def checked(inputs: Any, targets: Any) -> tuple[Tensor, Tensor]:
+        x = to_inputs(None, inputs, device)
+        values = class_labels(targets) if classification else regression_targets(targets)
+        check_lengths(X=x, y=values)
+        values = values.reshape(len(values), -1)
+        if classification:
+            classes = max(width or 2**62, 2)
+            if values.dtype.kind not in "fiub" or values.min() < 0 or values.max() >= classes:
+                raise InputError("y must hold class numbers, from 0 to one less than the logits.")
+            values = values.astype(np.int64)
+        elif width not in (None, values.shape[1]):
+            raise InputError(
+                f"The network gives {width} outputs for each row, and y has {values.shape[1]}. "
+                "If those are logits, pass task='classification'."
+            )
+        return x, torch.from_numpy(values).to(device)
+
+    if not isinstance(X, DataLoader):
+        return Rows.of(*checked(X, y))
+
+    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in loader_batches(X):
+            if len(batch) != 2 or y is not None:
+                raise InputError("A DataLoader must yield (inputs, targets), and y be left out.")
+            yield checked(*batch)
+
+    return Rows(batches)
+
+
+def _checked_width(network: Network, theta: Tensor, x: Tensor, classification: bool) -> int:
+    """Count a network's outputs, and refuse probabilities where logits are needed."""
+    module = network.module(theta)
+    with torch.enable_grad():
+        outputs = module(cast(x, module_dtype(module)))
+    step = outputs.grad_fn
+    while step is not None and step.name().startswith(("View", "Squeeze", "Select", "Unsafe")):
+        step = step.next_functions[0][0]
+    if classification and step is not None and step.name().startswith(("Softmax", "Sigmoid")):
+        raise InputError(
+            "The network returns probabilities, and logits are needed. Pass it without its final "
+            "softmax or sigmoid."
+        )
+    return int(outputs[0].numel())
