@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
+from sklearn.isotonic import IsotonicRegression
 
 import uqcompare as uq
 from uqcompare import metrics as m
@@ -68,6 +69,13 @@ def test_isotonic_worked_value_stays_off_the_ends():
     p = Isotonic().fit(scores, [0, 1, 0, 1]).transform(scores)
     assert p.probs[:, 1] == pytest.approx([0, 0.5, 0.5, 1], abs=1e-4)
     assert np.isfinite(m.nll([1, 1, 0, 0], p))
+
+
+def test_isotonic_equals_scikit_learns():
+    p, y = overconfident(500, 2)
+    scores, new = p.probs[:, 1].round(2), np.linspace(0, 1, 77)
+    expected = IsotonicRegression(out_of_bounds="clip").fit(scores, y).predict(new)
+    assert Isotonic().fit(scores, y).transform(new).probs[:, 1] == pytest.approx(expected, abs=2e-4)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

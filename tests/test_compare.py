@@ -38,7 +38,7 @@ class Broken(Line):
 @pytest.fixture
 def result(numbers):
     methods = {
-        "baseline": "baseline",
+        "quantile": "quantile",
         "ensemble": uq.DeepEnsemble(2),
         "line": Line(),
         "flat": Line(()),
@@ -64,7 +64,7 @@ def test_scores_summary_and_kept_predictions_agree(result, numbers):
         "adam",
     ]
     assert result.verdict().startswith(f"{summary.index[0]} has the best NLL")
-    assert result.table().loc["baseline", "epistemic share"] == "–"
+    assert result.table().loc["quantile", "epistemic share"] == "–"
 
 
 def test_repeated_splits_get_the_corrected_t_test(result):

@@ -106,7 +106,7 @@ class Estimator(BaseEstimator):
 
         :meta private:
         """
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         self.fitted_ = fitted
         self.n_features_in_ = fitted.row_shape[0] if fitted.row_shape else 1
         if fitted.encoder is not None and fitted.encoder.names is not None:
@@ -123,7 +123,7 @@ class Estimator(BaseEstimator):
 
     @property
     def networks_(self) -> list[nn.Module]:
-        """Copies of the trained networks. They work on :meth:`encode`'s inputs and scaled targets."""
+        """Copies of the trained networks. They map :meth:`encode`'s inputs to scaled targets."""
         return self._fitted.predictor.networks()
 
     @property
@@ -191,7 +191,7 @@ class Estimator(BaseEstimator):
         return to_numpy(self._fisher.parameter_covariance())
 
     def output_covariance(self, X: Any) -> Array:
-        """Fisher only: j Σ jᵀ for the network's own outputs or logits, ``(n, outputs, outputs)``."""
+        """Fisher only: j Σ jᵀ for the network's own outputs or logits, a matrix for each row."""
         return to_numpy(self._fisher.moments(self.encode(X), joint=True)[1])
 
     def output_variance(self, X: Any) -> Array:

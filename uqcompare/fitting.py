@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -213,6 +214,7 @@ def to_inputs(encoder: Encoder | None, X: Any, device: torch.device) -> Tensor:
     return X.detach().to(device)
 
 
+@cache
 def resolve_device(name: Any) -> torch.device:
     """Check that a device exists here."""
     try:
@@ -232,5 +234,5 @@ def resolve_seed(random_state: Any) -> int:
         return int(np.random.default_rng(random_state).integers(2**31))
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"random_state must be None, a generator or a whole number from 0, not {random_state!r}."
+            f"random_state must be None, a generator or an integer from 0, not {random_state!r}."
         ) from error

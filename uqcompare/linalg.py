@@ -18,6 +18,24 @@ def add_lower_gram(gram: Tensor, rows: Tensor) -> None:
         gram[..., start:end, :end] += rows[..., start:end].mT @ rows[..., :end]
 
 
+def panel_inverses(lower: Tensor) -> list[Tensor]:
+    """The inverses of a lower triangular matrix's diagonal blocks, for :func:`solve_lower`."""
+    parts = [lower[i : i + PANEL, i : i + PANEL] for i in range(0, len(lower), PANEL)]
+    return [torch.linalg.solve_triangular(p, torch.eye(len(p)).to(p), upper=False) for p in parts]
+
+
+def solve_lower(lower: Tensor, inverses: list[Tensor], columns: Tensor) -> None:
+    """Solve in place by halves, all in matrix products, which outrun BLAS's triangular solve."""
+    if len(inverses) == 1:
+        columns.copy_(inverses[0] @ columns)
+        return
+    half = len(inverses) // 2
+    top = half * PANEL
+    solve_lower(lower[:top, :top], inverses[:half], columns[:top])
+    columns[top:].addmm_(lower[top:, :top], columns[:top], alpha=-1)
+    solve_lower(lower[top:, top:], inverses[half:], columns[top:])
+
+
 def mirrored(lower: Tensor) -> Tensor:
     """The symmetric matrix with this lower triangle."""
     return lower.tril() + lower.tril(-1).mT

@@ -82,12 +82,10 @@ def from_trained(
         likelihood = Softmax(width) if width > 1 else Logistic(1)
         target = Labels(np.arange(max(width, 2)))
 
-    if validation is not None and not isinstance(validation, DataLoader):
-        if not isinstance(validation, tuple | list) or len(validation) != 2:
-            raise InputError("validation must be a pair (X_val, y_val), or a DataLoader.")
-        held = _rows(*validation, classification, place, width)
-    else:
-        held = None if validation is None else _rows(validation, None, classification, place, width)
+    pair = (validation, None) if isinstance(validation, DataLoader) else validation
+    if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
+        raise InputError("validation must be a pair (X_val, y_val), or a DataLoader.")
+    held = None if pair is None else _rows(pair[0], pair[1], classification, place, width)
     if held is not None and held.first.ndim <= 2 and held.first.shape[1:] != first.shape[1:]:
         raise InputError(
             f"The validation rows have shape {tuple(held.first.shape[1:])} and the training rows "

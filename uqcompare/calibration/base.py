@@ -19,7 +19,7 @@ class Calibrator(ABC):
         """Refuse settings that make no sense."""
 
     def fit(self, p: Any, y: Any) -> Self:
-        """Learn from predictions ``p`` (a distribution, or class probabilities) and outcomes ``y``."""
+        """Learn from a distribution or class probabilities ``p``, and the outcomes ``y``."""
         self.check()
         p = self._convert(p)
         self._fit(p, y)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
-from sklearn.isotonic import IsotonicRegression
 
 from uqcompare.arrays import Array, match_shape
 from uqcompare.calibration.base import Calibrator
@@ -34,8 +34,7 @@ class Isotonic(Calibrator):
     def _fit(self, p: Categorical | Continuous, y: Any) -> None:
         if isinstance(p, Categorical):
             hits = p.columns(y)[:, None] == np.arange(len(p.classes))
-            fit = IsotonicRegression().fit(_mapped(p.probs).ravel(), _mapped(hits).ravel())
-            self.knots_, self.values_ = fit.X_thresholds_, fit.y_thresholds_
+            self.knots_, self.values_ = _steps(_mapped(p.probs).ravel(), _mapped(hits).ravel())
             return
         if len(p) < LEAST_ROWS:
             raise InputError(f"Isotonic calibration needs {LEAST_ROWS} rows, and got {len(p)}.")
@@ -54,8 +53,18 @@ class Isotonic(Calibrator):
         probs = np.interp(_mapped(p.probs), self.knots_, self.values_)
         probs = np.column_stack([1 - probs, probs]) if probs.shape[1] == 1 else probs
         probs = probs + KEPT * p.probs + FLOOR
-        return Categorical(probs / probs.sum(axis=1, keepdims=True), p.classes)
+        return Categorical(probs / np.einsum("ij->i", probs)[:, None], p.classes)
 
 
 def _mapped(columns: Array) -> Array:
     return columns[:, 1:] if columns.shape[1] == 2 else columns
+
+
+def _steps(scores: Array, hits: Array) -> tuple[Array, Array]:
+    """The two ends of each level stretch of the isotonic fit, with its value there."""
+    # Two plain sorts, of all scores and of the hits', are far quicker than one that keeps order.
+    distinct, rows = np.unique(scores, return_counts=True)
+    found = np.bincount(np.searchsorted(distinct, np.sort(scores[hits])), minlength=len(rows))
+    fit = isotonic_regression(found / rows, weights=rows)
+    ends = np.union1d(fit.blocks[:-1], fit.blocks[1:] - 1)
+    return distinct[ends], fit.x[ends]

@@ -104,7 +104,7 @@ def _search(logits: Array, columns: Array, separable: bool) -> tuple[float, bool
         scaled = np.divide(logits, math.exp(log_temperature), dtype=np.float64)
         return -float(Categorical.from_logits(scaled).log_prob(columns).mean())
 
-    grid = np.linspace(*np.log(BOUNDS), 49)
+    grid = np.log(np.geomspace(*BOUNDS, 49))
     losses = np.array([loss(point) for point in grid])
     floor = math.log((len(columns) + 2) / (len(columns) + 1))
     best = len(grid) - 1 - int(losses[::-1].argmin())

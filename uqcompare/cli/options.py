@@ -16,7 +16,8 @@ Source = Annotated[
     str,
     Argument(
         metavar="FILE",
-        help="A CSV, TSV, Excel or Parquet file; - for standard input; or a built-in set: concrete, yacht, wine, penguins, digits.",
+        help="A CSV, TSV, Excel or Parquet file; - for standard input; "
+        "or a built-in set: concrete, yacht, wine, penguins, digits.",
     ),
 ]
 Target = Annotated[

@@ -71,8 +71,9 @@ def predict(
         X = columns_like(table, dict.fromkeys(table.names, "number"), {}).to_numpy()
     else:
         raise InputError(
-            f"The model was fitted without column names, on rows of shape {estimator.fitted_.row_shape}, "
-            f"and the file has {len(table.names)} columns. Give exactly its inputs, in order."
+            f"The model was fitted without column names, on rows of shape "
+            f"{estimator.fitted_.row_shape}, and the file has {len(table.names)} columns. "
+            "Give exactly its inputs, in order."
         )
     p = estimator.predict_distribution(X)
     predictions = prediction_table(p, level, reading.get("outputs", ()))

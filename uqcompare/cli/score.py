@@ -94,8 +94,8 @@ def score(
                 rows["accuracy"], rows["confidence"], bins, random_state=seed
             )
             say(
-                f"{stage.capitalize()}, the ECE is {test.ece:.4f}; a calibrated model would show about "
-                f"{test.expected:.4f} on these rows (p = {test.p_value:.3f})."
+                f"{stage.capitalize()}, the ECE is {test.ece:.4f}; a calibrated model would show "
+                f"about {test.expected:.4f} on these rows (p = {test.p_value:.3f})."
             )
     records = [
         (stage, name, *interval) for stage, f in found.items() for name, interval in f.items()

@@ -127,7 +127,8 @@ class Job:
         start = time.perf_counter()
         models: list[Any]
         if isinstance(self.model, Foreign):
-            models = [self.model.fit(rows) for rows in sets]
+            foreign: Foreign = self.model
+            models = [foreign.fit(rows) for rows in sets]
         else:
             fitted = fit_together(Options.of(self.model, study.labels is not None), sets)
             models = [clone(self.model).adopt(one) for one in fitted]

@@ -40,7 +40,7 @@ class Protocol:
             pairs = list(splits)
         else:
             raise InputError(
-                f"splits must be a count, a splitter or a list of (train, test) pairs, not {splits!r}."
+                f"splits must be a count, a splitter or (train, test) pairs, not {splits!r}."
             )
         if not pairs:
             raise InputError("There are no splits. Pass at least one.")
@@ -91,7 +91,7 @@ def _checked(pair: Any, number: int, rows: int) -> Split:
     train, test = parts
     if len(train) < limits.LEAST_ROWS or len(test) == 0:
         raise InputError(
-            f"Too few rows: split {number} has {len(train)} to train on and {len(test)} to test on, "
+            f"Too few rows: split {number} has {len(train)} to train and {len(test)} to test on, "
             f"and needs at least {limits.LEAST_ROWS} and 1. Use more rows or another split."
         )
     if min(train.min(), test.min()) < 0 or max(train.max(), test.max()) >= rows:

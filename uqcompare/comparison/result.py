@@ -155,7 +155,7 @@ class Comparison:
         return statistics.paired_differences(values.mean(), *errors, level)
 
     def standings(self, metric: str = "nll", level: float = 0.95) -> pd.Series:
-        """Each method as ``"best"``, ``"tied"`` (not told from the best), ``"worse"`` or ``"failed"``."""
+        """Each method as best, tied (not told from the best), worse or failed."""
         order, pairs = list(self._ranked(metric).columns), self.differences(metric, level)
         standings = dict.fromkeys(order[:1], "best")
         for pair in pairs[pairs["against"].isin(order[:1])].itertuples():

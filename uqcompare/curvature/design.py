@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from uqcompare.curvature.gram import gram_of
 from uqcompare.curvature.jacobian import Jacobian
 from uqcompare.curvature.linearised import Linearised
-from uqcompare.linalg import add_lower_gram, mirrored
 from uqcompare.networks.likelihoods import Gaussian, Likelihood
 from uqcompare.networks.rows import BLOCK, Rows
 from uqcompare.progress import track
@@ -81,11 +81,8 @@ class Design:
         return (self.whiten(part.outputs, part.jacobian) for part in self.parts(extra))
 
     def gram(self) -> Tensor:
-        """G = JᵀJ."""
-        gram = self.noise.new_zeros(self.size, self.size)
-        for jacobian in self.whitened(self.size):
-            add_lower_gram(gram, jacobian.columns().flatten(1).T)
-        return mirrored(gram)
+        """The lower triangle of G = JᵀJ, which is all that its factorisations read."""
+        return gram_of(self.whitened(self.size), self.noise.new_zeros(self.size, self.size))
 
 
 def whiten(likelihood: Likelihood, noise: Tensor, outputs: Tensor, jacobian: Jacobian) -> Jacobian:

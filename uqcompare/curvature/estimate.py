@@ -1,4 +1,4 @@
-"""From a trained network and its rows to a parameter covariance, in whichever form was asked for."""
+"""From a trained network and its rows to a parameter covariance, in the form asked for."""
 
 import warnings
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ def estimate(
     validation: Rows | None = None,
     floor: Tensor | None = None,
 ) -> Estimate:
-    """Compute the covariance. ``floor`` is the settled noise of a likelihood with a variance head."""
+    """Compute the covariance. ``floor`` is the least noise that a variance head may give."""
     count, errors = _squared_errors(model, likelihood, rows, floor)
     if floor is not None:
         noise = floor
@@ -124,9 +124,9 @@ def _regularised(
         # Nothing to choose, so a Cholesky factor will do, at a tenth of the cost of eigenvectors.
         precision = design.gram().div_(scale)
         precision.diagonal().add_(given)
-        factor, failed = torch.linalg.cholesky_ex(precision)
+        factor, failed = torch.linalg.cholesky_ex(precision.T, upper=True)  # LAPACK's own layout
         if not failed:
-            posterior = Posterior(Cholesky(factor), [factor.new_ones(1)])
+            posterior = Posterior(Cholesky(factor.T), [factor.new_ones(1)])
             prior = torch.as_tensor(given, dtype=factor.dtype, device=factor.device)
             return Estimate(design.model, posterior, design.noise, scale, prior, str(plan), None)
 

@@ -55,7 +55,11 @@ class Full:
         return self.values.square().sum(dim=(2, 3))
 
     def quadratic(self, weights: Tensor, joint: bool) -> Tensor:
-        return _quadratic(self.values.flatten(0, 1), weights.reshape(-1, 1), joint)
+        values = self.values.flatten(0, 1)
+        if joint and values.shape[1] > 1:
+            return _quadratic(values, weights.reshape(-1, 1), joint)
+        variances = torch.tensordot(weights.flatten().expand(len(values)), values.square(), 1).T
+        return variances[..., None] if joint else variances
 
 
 @dataclass

@@ -1,11 +1,13 @@
 """A parameter covariance as a basis with a weight on each direction."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from uqcompare.curvature.jacobian import Jacobian
+from uqcompare.linalg import panel_inverses, solve_lower
 
 
 @dataclass
@@ -26,11 +28,12 @@ class Cholesky:
 
     def coordinates(self, jacobian: Jacobian) -> Jacobian:
         columns = jacobian.columns()
-        rows = columns.flatten(1).T
-        solved = torch.linalg.solve_triangular(
-            self.factor.T, rows, upper=True, left=False, out=rows
-        )
-        return Jacobian.of_columns(solved.T.reshape(columns.shape))
+        solve_lower(self.factor, self._inverses, columns.flatten(1))
+        return Jacobian.of_columns(columns)
+
+    @cached_property
+    def _inverses(self) -> list[Tensor]:
+        return panel_inverses(self.factor)
 
 
 @dataclass

@@ -186,14 +186,18 @@ def _checked_top(probs: Array) -> tuple[Array, Array]:
     """
     rows, classes = probs.shape
     top, ties = np.empty(rows), np.empty(rows, np.int32)
-    work = np.promote_types(probs.dtype, np.float32)
+    work = np.dtype(np.float32 if probs.itemsize <= 4 else np.float64)
+    ones = np.ones(classes, work)
     for part in blocks(rows, classes, CACHE_BLOCK):
         # NumPy reduces quickly only along a long axis, so few classes are laid out by column.
         block = np.asarray(probs[part], work, order="F" if classes < 100 else "C")
-        top[part] = highest = block.max(axis=1)
-        off = np.abs(np.einsum("ij->i", block) - 1).max()
-        if not (block.min() >= 0 and off <= SUM_TOLERANCE):
+        # Read as unsigned integers, negative numbers and NaN come out above every probability.
+        highest = block.view(f"u{work.itemsize}").max(axis=1).view(work)
+        off = np.abs(block @ ones - 1).max()
+        if not (off <= SUM_TOLERANCE and not np.signbit(highest).any()):
             _check_rounded(probs, part)
+            highest = block.max(axis=1)
+        top[part] = highest
         at_top = block == highest[:, None]
         ties[part] = 1 if np.count_nonzero(at_top) == len(block) else at_top.sum(axis=1)
     return top, ties

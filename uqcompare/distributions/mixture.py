@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_ndtr, logsumexp, ndtri_exp
 
 from uqcompare.arrays import Array
-from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI, Continuous
+from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI, Continuous, with_diagonal
 from uqcompare.distributions.normal import Normal, folded_mean
 from uqcompare.errors import InputError
 
@@ -27,15 +27,35 @@ class Mixture(Continuous):
     """
 
     def __init__(self, members: Sequence[Normal]) -> None:
-        self.members = list(members)
-        if not self.members or not all(isinstance(member, Normal) for member in self.members):
+        members = list(members)
+        if not members or not all(isinstance(member, Normal) for member in members):
             raise InputError("A Mixture takes a list of one or more Normal predictions.")
-        shapes = {member.mean.shape for member in self.members}
+        shapes = {member.mean.shape for member in members}
         if len(shapes) > 1:
             raise InputError(f"The members' shapes differ: {sorted(shapes)}. Pass the same rows.")
-        self._means = np.stack([member.mean for member in self.members])
-        self._stds = np.stack([member.std for member in self.members])
-        self.mean = self._means.mean(axis=0)
+        noise = np.stack([member.aleatoric_variance for member in members])
+        means = np.stack([member.mean for member in members])
+        self._hold(Normal._unchecked(means, noise, _stacked_epistemic(members)))
+
+    @classmethod
+    def _of(cls, stack: Normal) -> Self:
+        """Build from one normal whose arrays have a leading axis of members."""
+        mixture = cls.__new__(cls)
+        mixture._hold(stack)
+        return mixture
+
+    def _hold(self, stack: Normal) -> None:
+        self._stack, self._means, self._count = stack, stack.mean, len(stack.mean)
+        self.mean = self._means.sum(axis=0) / self._count
+
+    @property
+    def _stds(self) -> Array:
+        return self._stack.std
+
+    @property
+    def members(self) -> list[Normal]:
+        """Each member's own prediction."""
+        return [self._stack._take(i) for i in range(self._count)]
 
     @cached_property
     def variance(self) -> Array:
@@ -43,19 +63,18 @@ class Mixture(Continuous):
 
     @property
     def aleatoric_variance(self) -> Array:
-        return np.mean([member.aleatoric_variance for member in self.members], axis=0)
+        return self._stack.aleatoric_variance.sum(axis=0) / self._count
 
     @property
     def epistemic_variance(self) -> Array:
-        own = (member.epistemic_variance for member in self.members)
-        total = sum(variance for variance in own if variance is not None)
-        return self._means.var(axis=0) + total / len(self.members)
+        spread, own = (self._means - self.mean) ** 2, self._stack.epistemic_variance
+        return (spread if own is None else spread + own).sum(axis=0) / self._count
 
     @property
     def covariance(self) -> Array:
-        spread = (self._means - self.mean).reshape(len(self.members), len(self), -1)
+        spread = (self._means - self.mean).reshape(self._count, len(self), -1)
         within = sum(member.covariance for member in self.members)
-        return (np.einsum("mni,mnj->nij", spread, spread) + within) / len(self.members)
+        return (np.einsum("mni,mnj->nij", spread, spread) + within) / self._count
 
     def to_score(self, y: Array) -> Array:
         z = (y - self._means) / self._stds
@@ -87,28 +106,38 @@ class Mixture(Continuous):
         return folded_mean(y - self._means, self._stds).mean(axis=0)
 
     def mean_difference(self) -> Array:
-        total = sum(member.mean_difference() for member in self.members)
+        total = self._stack.mean_difference().sum(axis=0)
         variances = self._stds**2
-        for i in range(1, len(self.members)):
+        for i in range(1, self._count):
             spread = np.sqrt(variances[:i] + variances[i])
             total = total + 2 * folded_mean(self._means[:i] - self._means[i], spread).sum(axis=0)
-        return np.asarray(total) / len(self.members) ** 2
+        return np.asarray(total) / self._count**2
 
     def affine(self, scale: Array | float, shift: Array | float) -> Self:
-        return type(self)([member.affine(scale, shift) for member in self.members])
+        return self._of(self._stack.affine(scale, shift))
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)([member[rows] for member in self.members])
+        return self._of(self._stack._take(np.s_[:, self._rows(rows)]))
 
     def _joint_log_prob(self, y: Array) -> Array:
         return self._log_mean(np.stack([member._joint_log_prob(y) for member in self.members]))
 
     def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        chosen = rng.integers(len(self.members), size=(count, len(self)))
+        chosen = rng.integers(self._count, size=(count, len(self)))
         draws = np.empty((count, *self.mean.shape))
         for i, member in enumerate(self.members):
             draws[chosen == i] = member._sample(count, rng)[chosen == i]
         return draws
 
     def _log_mean(self, logs: Array) -> Array:
-        return logsumexp(logs, axis=0) - np.log(len(self.members))
+        return logsumexp(logs, axis=0) - np.log(self._count)
+
+
+def _stacked_epistemic(members: list[Normal]) -> Array | None:
+    """Stack the members' own epistemic parts, in the most general form that any of them has."""
+    if all(member.epistemic is None for member in members):
+        return None
+    parts = [np.zeros(m.mean.shape) if m.epistemic is None else m.epistemic for m in members]
+    if any(part.ndim == 3 for part in parts):
+        parts = [part if part.ndim == 3 else with_diagonal(np.zeros(()), part) for part in parts]
+    return np.stack(parts)

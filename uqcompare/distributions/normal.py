@@ -48,7 +48,7 @@ class Normal(Continuous):
                 f"std must be positive, but its least value is {std.min():g}. "
                 "Pass a standard deviation, not its logarithm."
             )
-        self._noise = std * std
+        self._noise, self.std = std * std, std.copy()
         self.epistemic: Array | None = None  # shaped as the mean, or (n, outputs, outputs)
 
     @classmethod
@@ -65,6 +65,7 @@ class Normal(Continuous):
         if (noise <= 0).any():
             raise InputError("aleatoric_variance must be positive in every row.")
         normal = cls(mean, np.sqrt(noise))
+        del normal.std  # it is worked out again, from both parts
         normal._noise = match_shape(noise, normal.mean.shape, "aleatoric_variance")
         if epistemic is not None:
             shape = normal.mean.shape
@@ -76,9 +77,16 @@ class Normal(Continuous):
                 raise InputError("The epistemic variance must not be negative.")
         return normal
 
+    @classmethod
+    def _unchecked(cls, mean: Array, noise: Array, epistemic: Array | None) -> Self:
+        """Build from arrays that are known to be sound. They may have a leading axis of members."""
+        normal = cls.__new__(cls)
+        normal.mean, normal._noise, normal.epistemic = mean, noise, epistemic
+        return normal
+
     @property
     def _correlated(self) -> bool:
-        return self.epistemic is not None and self.epistemic.ndim == 3
+        return self.epistemic is not None and self.epistemic.ndim > self.mean.ndim
 
     @property
     def aleatoric_variance(self) -> Array:
@@ -87,7 +95,7 @@ class Normal(Continuous):
     @property
     def epistemic_variance(self) -> Array | None:
         if self.epistemic is not None and self._correlated:
-            return self.epistemic.diagonal(axis1=1, axis2=2)
+            return self.epistemic.diagonal(axis1=-2, axis2=-1)
         return self.epistemic
 
     @cached_property
@@ -120,19 +128,21 @@ class Normal(Continuous):
         squared = np.square(scale)
         factor = np.multiply.outer(scale, scale) if self._correlated else squared
         model = None if self.epistemic is None else self.epistemic * factor
-        return self.from_parts(self.mean * scale + shift, self._noise * squared, model)
+        return self._unchecked(self.mean * scale + shift, self._noise * squared, model)
 
     def __getitem__(self, rows: Any) -> Self:
-        rows = self._rows(rows)
-        model = None if self.epistemic is None else self.epistemic[rows]
-        return self.from_parts(self.mean[rows], self._noise[rows], model)
+        return self._take(self._rows(rows))
+
+    def _take(self, index: Any) -> Self:
+        model = None if self.epistemic is None else self.epistemic[index]
+        return self._unchecked(self.mean[index], self._noise[index], model)
 
     def _joint_log_prob(self, y: Array) -> Array:
         if not self._correlated:
             return super()._joint_log_prob(y)
         root = np.linalg.cholesky(self.covariance)
         z = np.linalg.solve(root, (y - self.mean)[..., None])[..., 0]
-        return np.sum(-0.5 * z * z - np.log(root.diagonal(axis1=1, axis2=2)) - LOG_ROOT_TWO_PI, 1)
+        return np.sum(-0.5 * z * z - np.log(root.diagonal(axis1=-2, axis2=-1)) - LOG_ROOT_TWO_PI, 1)
 
     def _sample(self, count: int, rng: np.random.Generator) -> Array:
         z = rng.normal(size=(count, *self.mean.shape))

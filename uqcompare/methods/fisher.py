@@ -157,7 +157,7 @@ class Fisher(Method):
             setup.likelihood,
             setup.training.lm_steps,
             learn_prior=request.prior is None,
-            learn_noise=request.noise is None and request.prior != 0,
+            learn_noise=request.noise is None and self.prior_precision != 0,
         )
         end = optimiser.run(start, problem.x[None], problem.y[None])
         if request.prior is None:

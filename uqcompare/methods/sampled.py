@@ -1,8 +1,10 @@
 """Predictors that pool the outputs of many parameter vectors or dropout masks."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -68,7 +70,7 @@ class Pooled(Predictor):
         answers = [part.predict(x) for part in self.parts]
         if len(answers) == 1:
             return answers[0]
-        logits = [p.member_logits for p in answers if isinstance(p, Categorical)]
+        logits: list[Any] = [p.member_logits for p in answers if isinstance(p, Categorical)]
         if logits:
             return Categorical.from_logits(np.concatenate(logits))
         members: list[Normal] = []
@@ -83,9 +85,8 @@ class Pooled(Predictor):
 
 def check_outputs(outputs: Tensor) -> Tensor:
     """Refuse outputs (..., n, W) that overflowed."""
-    finite = outputs.isfinite()
-    if not finite.all():
-        row = int((~finite).nonzero()[0, -2])
+    if not math.isfinite(outputs.abs().max()):
+        row = int((~outputs.isfinite()).nonzero()[0, -2])
         raise InputError(
             f"The network's output is not finite for row {row} (counting from 0). Check that row "
             "for values far outside the training data."

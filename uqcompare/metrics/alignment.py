@@ -55,7 +55,7 @@ def avu_curve(y: Any, p: Any) -> tuple[Array, Array]:
     """21 thresholds from the least to the greatest entropy, and the AvU at each."""
     p = as_categorical(p)
     right, thresholds = p.credit(y), np.linspace(p.entropy.min(), p.entropy.max(), 21)
-    # Equal rows must stay together even if their classes, and so their rounding, are in another order.
+    # Equal rows stay together even if another order of their classes rounds differently.
     certain = (p.entropy <= threshold * (1 + 1e-12) for threshold in thresholds)
     return thresholds, np.array([np.where(rows, right, 1 - right).mean() for rows in certain])
 

@@ -108,4 +108,4 @@ def _targets(y: Any, p: Any) -> Array:
 
 
 def _by_row(values: Array) -> Array:
-    return values.reshape(len(values), -1).mean(axis=1)
+    return values.mean(axis=1) if values.ndim > 1 else values.astype(np.float64, copy=False)

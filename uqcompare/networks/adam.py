@@ -51,7 +51,7 @@ class EarlyStopping:
         self._waited = torch.zeros_like(self._loss)
 
     def update(self, theta: Tensor, loss: Tensor, share: float) -> bool:
-        """After this share of the steps, keep what improved, and tell whether every slice has stopped."""
+        """After this share of the steps, keep what improved; tell if all slices have stopped."""
         better = (loss < self._loss) & (self._waited < PATIENCE)
         self.theta[better], self._loss[better] = theta[better], loss[better]
         self._waited = torch.where(better, 0, self._waited + share)

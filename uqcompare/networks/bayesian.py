@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -124,7 +125,8 @@ class LocalReparameterisation(MeanField):
 
         def run(x: Tensor) -> tuple[Tensor, Pullback]:
             torch.exp(log_variance, out=variance)
-            saved, before = [], None
+            saved: list[Any] = []
+            before: Tensor | None = None
             for ((w, b), (w_var, b_var)), z in zip(
                 layers, next(draws).split(units, 1), strict=True
             ):

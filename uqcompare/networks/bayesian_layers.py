@@ -94,7 +94,7 @@ class BayesianLayers(MeanField):
     def _arrays(self, theta: Tensor) -> dict[str, Tensor]:
         mean, log_variance = self.parts(theta)
         rhos = (log_variance / 2).exp().expm1().log().split(self.sizes)  # std = softplus(rho)
-        arrays = {}
+        arrays: dict[str, Tensor] = {}
         for (name, mu), rho in zip(self.base.named(mean).items(), rhos, strict=False):
             if home := self._homes.get(f"0.{name}"):
                 arrays |= {home.format("mu"): mu, home.format("rho"): rho.view_as(mu)}

@@ -93,9 +93,9 @@ class Gaussian(Likelihood):
         return noise.expand_as(outputs)
 
     def distribution(self, outputs: Tensor, noise: Tensor) -> Continuous:
-        means, stds = _array(self.mean(outputs)), _array(self.variance(outputs, noise).sqrt())
-        members = [Normal(mean, std) for mean, std in zip(means, stds, strict=True)]
-        return Mixture(members) if len(members) > 1 else members[0]
+        mean, variance = _array(self.mean(outputs)), _array(self.variance(outputs, noise))
+        stack = Normal._unchecked(mean, variance, None)
+        return Mixture._of(stack) if len(mean) > 1 else stack._take(0)
 
 
 class Heteroscedastic(Gaussian):
@@ -248,4 +248,4 @@ def least_variance(noise: Tensor, stds: Tensor, y: Tensor) -> Tensor:
 
 def _array(values: Tensor) -> np.ndarray:
     """To NumPy, without the last axis if there is one target."""
-    return values.squeeze(-1).double().cpu().numpy()
+    return values.squeeze(-1).cpu().numpy().astype(np.float64)

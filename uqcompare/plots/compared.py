@@ -54,11 +54,12 @@ def cost(result: "Comparison", *, ax: Axes | None = None) -> Axes:
     summary = result.summary()
     for method, style in series(result.predictions).items():
         row = summary.loc[method]
+        style.update(markersize=7, linestyle="")
         ax.errorbar(
             row["fit_seconds"],
             row["nll"],
             row.get("nll_se"),
-            **style | {"markersize": 7, "linestyle": ""},
+            **style,
         )
     if summary["fit_seconds"].max() > 30 * summary["fit_seconds"].min():
         ax.set_xscale("log")

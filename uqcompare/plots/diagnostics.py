@@ -92,7 +92,7 @@ def cdf_calibration(cdf: Any, *, label: str | None = None, ax: Axes | None = Non
 def retention(
     errors: Any, uncertainty: Any, *, label: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The error-retention curve. The first one on an axes gets its best and its random order too."""
+    """The error-retention curve. The first on an axes comes with the best and a random order."""
     ax = axes(ax, "Share of rows kept, most certain first", "Summed error ÷ all rows")
     share, kept = metrics.retention_curve(errors, uncertainty)
     if not ax.lines:

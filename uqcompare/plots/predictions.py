@@ -87,7 +87,8 @@ def uncertainty_map(
     for code in np.unique(codes):
         colour, marker = (SECOND, "white", "black")[code % 3], "osD^v"[code % 5]
         ax.scatter(
-            *points[codes == code].T,
+            points[codes == code, 0],
+            points[codes == code, 1],
             s=12,
             color=colour,
             marker=marker,

@@ -137,7 +137,7 @@ def _checked(path: FilePath, content: str) -> tuple[str, dict[str, torch.Tensor]
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise InputError(
-            f"{path} is truncated, or is not a uqcompare {content} ({error}). Copy or save it again."
+            f"{path} is truncated or not a uqcompare {content} ({error}). Copy or save it again."
         ) from error
     tree = metadata.get("tree", "")
     if metadata.get("sha256") != _digest(tree, arrays):

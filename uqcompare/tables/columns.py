@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyarrow import compute
 
 from uqcompare.errors import InputError, check_choice, unknown
 from uqcompare.tables import values
@@ -75,10 +76,10 @@ class Table:
             or pd.api.types.infer_dtype(cells) != "string"
         ):
             return self._typed(cells, kind)
-        cells = cells.fillna("").astype("str")
+        cells = cells.astype("str")
         if kind in (None, "number") and (plain := self._plain_numbers(cells)) is not None:
             return self._without_marked(plain)
-        codes, distinct = pd.factorize(cells)
+        codes, distinct = pd.factorize(cells.fillna(""))
         texts = pd.Series(distinct).str.strip()
         lower = texts.str.lower()
         texts = texts.mask(lower.isin([*GAPS, *(mark.strip().lower() for mark in self.format.na)]))
@@ -90,10 +91,11 @@ class Table:
             return labels.take(codes).set_axis(cells.index).rename(name).astype("category")
         if parsed.isna().any():
             stray = quantities[parsed.isna()].iloc[0]
+            line = (cells.str.strip() == stray).idxmax()
             what = "dates" if parsed.dtype.kind == "M" else "numbers"
             raise InputError(
-                f"Column {name!r} holds {what}, but line {(cells.str.strip() == stray).idxmax()} has "
-                f"{stray[:60]!r}. Mend that cell, mark it as a gap with --na, or name the column "
+                f"Column {name!r} holds {what}, but line {line} "
+                f"has {stray[:60]!r}. Mend that cell, mark it as a gap with --na, or name the column "
                 "in --category or --drop."
             )
         return self._without_marked(parsed.reindex(codes).set_axis(cells.index).rename(name))
@@ -111,8 +113,9 @@ class Table:
         """The quick way, for a column that is written as programs write numbers."""
         if self.format.decimal == "," or (self.separator == ";" and not self.format.decimal):
             return None
+        texts = pa.array(cells)
         try:
-            parsed = pa.array(cells.mask(cells == "")).cast(pa.float64())
+            parsed = compute.if_else(compute.equal(texts, ""), None, texts).cast(pa.float64())
         except pa.ArrowInvalid:
             return None
         return pd.Series(parsed.to_numpy(zero_copy_only=False), cells.index, name=cells.name)
@@ -161,8 +164,8 @@ class Table:
         doubtful = texts[texts.str.fullmatch(values.DAY_AND_MONTH)]
         if self.format.day_first is None and len(doubtful):
             raise InputError(
-                f"Column {name!r} has dates such as {doubtful.iloc[0]!r}, where the day or the month "
-                "may come first. Say which with --day-first or --month-first."
+                f"Column {name!r} has dates such as {doubtful.iloc[0]!r}, where the day or the "
+                "month may come first. Say which with --day-first or --month-first."
             )
         return bool(self.format.day_first)
 
@@ -184,7 +187,7 @@ class Table:
 
 
 def read_table(source: str | os.PathLike[str], format: Format | None = None) -> Table:
-    """Read a CSV, TSV, Excel or Parquet file, or standard input for ``"-"``, as people save them."""
+    """Read a CSV, TSV, Excel or Parquet file, or standard input for ``"-"``."""
     form = replace(format or Format())
     check_choice("decimal mark", form.decimal, [None, ".", ","])
     cells, separator, notes = read_cells(source, form)

@@ -24,6 +24,8 @@ def as_table(X: Any) -> pd.DataFrame | Array:
         return X
     if hasattr(X, "detach"):
         X = to_numpy(X)
+    if type(X) is np.ndarray and X.ndim > 1 and X.size and X.dtype in (np.float64, np.float32):
+        return X
     try:
         return check_array(
             X,

@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import charset_normalizer
 import clevercsv
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from uqcompare import limits
 from uqcompare.errors import InputError, check_choice
@@ -88,7 +90,7 @@ def _bytes(source: str | os.PathLike[str]) -> bytes:
     limits.check_limit(
         len(data), limits.FILE_BYTES, "bytes in the input", "Use a sample of its rows."
     )
-    if not data.strip():
+    if not data or data.isspace():
         raise InputError(f"{os.fspath(source)!r} is empty.")
     return data
 
@@ -121,25 +123,65 @@ def _text(data: bytes, source: object, form: Format) -> tuple[pd.DataFrame, str]
     text = str(match or "\0").lstrip("\ufeff")
     if "\0" in text:
         raise InputError(
-            f"{source} is not text in {' or '.join(allowed)}. Name its encoding with --encoding, or "
-            "give a spreadsheet or Parquet file its usual ending."
+            f"{source} is not text in {' or '.join(allowed)}. Name its encoding with --encoding, "
+            "or give a spreadsheet or Parquet file its usual ending."
         )
     lines = (line for line in io.StringIO(text[:2_000_000], newline=None) if line.strip())
-    sample = list(islice(lines, HEAD))
+    sample = list(islice(lines, HEAD)) or ["\n"]
     separator = form.separator or _separator(sample)
+    if len(separator) != 1 or separator in '"\r\n' or not separator.isascii():
+        raise InputError(f"The separator must be one plain character, not {separator!r}.")
+    if separator == " " or any(f'{separator} "' in line for line in sample):
+        # Outside quotes, drop the spaces that only line the columns up.
+        padding = rf'("(?:[^"]|"")*")|(?:^|(?<={re.escape(separator)})) +'
+        text, *sample = (re.sub(padding, r"\1", part, flags=re.M) for part in (text, *sample))
     try:
-        width = max(map(len, csv.reader(sample, delimiter=separator, skipinitialspace=True)))
+        width = max(map(len, csv.reader(sample, delimiter=separator)))
         limits.check_table_size(text.count("\n"), width)
-        grid = pd.read_csv(
-            io.StringIO(text, newline=None), sep=separator, names=range(width), dtype=str,
-            na_filter=False, skip_blank_lines=False, skipinitialspace=True,
-        )  # fmt: skip
-    except (pd.errors.ParserError, csv.Error, TypeError) as error:
+        return _grid(text, separator, width), separator
+    except (pa.ArrowInvalid, csv.Error) as error:
         raise InputError(
-            f"{source} is not a table with {separator!r} between its cells: "
-            f"{str(error).split('error: ')[-1].strip()}. Mend that line, or pass --separator."
+            f"{source} is not a table with {separator!r} between its cells: {error}. Look for a "
+            "quote that is never closed, or pass --separator."
         ) from error
-    return grid, separator
+
+
+def _grid(text: str, separator: str, width: int) -> pd.DataFrame:
+    """Split text into cells. A short line is filled with empty ones."""
+    uneven: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        uneven[row.number - 1] = row.text
+        return "skip"
+
+    names = list(map(str, range(width)))
+    grid = pyarrow.csv.read_csv(
+        pa.py_buffer(text.encode()),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+    ).to_pandas()
+    if text.count('"') % 2 and grid[names[-1]].str.contains("\n").any():
+        raise csv.Error("a cell runs on over the lines below it")
+    if not uneven:
+        return grid
+    rows = {
+        i: next(csv.reader([line], delimiter=separator, strict=True)) for i, line in uneven.items()
+    }
+    for i, cells in rows.items():
+        if any(cell.strip() for cell in cells[width:]):
+            raise InputError(
+                f"Line {i + 1} has {len(cells)} cells, and the lines above it have {width}. "
+                f"Put quotes around any value that holds {separator!r}."
+            )
+    grid.index = pd.RangeIndex(len(grid) + len(rows)).difference(list(rows))
+    filled = [[*cells, *[""] * width][:width] for cells in rows.values()]
+    return pd.concat([grid, pd.DataFrame(filled, list(rows), names, dtype="str")]).sort_index()
 
 
 def _separator(lines: list[str]) -> str:
@@ -169,7 +211,7 @@ def _under_header(grid: pd.DataFrame, header: bool | None) -> tuple[pd.DataFrame
         short = f", and line {titles.index[-1]} has too few cells to be one" if len(titles) else ""
         raise InputError(
             f"The table seems to have no header: line {first} holds numbers{short}. Pass "
-            "--no-header to call the columns column_1, column_2, ..., or --header if those are names."
+            "--no-header to name columns column_1, column_2, ..., or --header if those are names."
         )
     body = grid.index > first if header is not False else grid.index >= first
     names = _names(names if header is not False else [""] * len(names))

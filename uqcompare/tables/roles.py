@@ -126,7 +126,7 @@ def columns_like(
             source = table.find(name)
         except InputError:
             raise InputError(
-                f"The column {name!r} is needed, and the file has only: {', '.join(table.names[:30])}. "
+                f"The column {name!r} is needed; the file has {', '.join(table.names[:30])}. "
                 "Add it; it may hold gaps."
             ) from None
         columns[name] = table.column(source, kind)

@@ -86,7 +86,8 @@ def read_npz(path: Path) -> Scored:
 
             return Scored(y, Normal(mean, std), description="means and standard deviations")
     raise InputError(
-        f"{path} holds {list(arrays)}. It needs labels with logits or probs, or targets with mean and std."
+        f"{path} holds {list(arrays)}. It needs labels with logits or probs, "
+        "or targets with mean and std."
     )
 
 
@@ -105,7 +106,7 @@ def from_table(table: Any, outcome: str | None, logits: bool) -> Scored:
         column = table.column(name, kind)
         if column.isna().any():
             raise InputError(
-                f"Column {name!r} has a gap on line {column.isna().idxmax()}. Fill it, or remove the row."
+                f"Column {name!r} has a gap on line {column.isna().idxmax()}. Fill or remove it."
             )
         return column
 

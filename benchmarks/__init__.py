@@ -1,0 +1,1 @@
+"""Measurements of speed and quality. Each command here rewrites its file in results/."""

@@ -1,0 +1,78 @@
+"""Metrics and calibrators, with our input checks on."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+import uqcompare as uq
+from benchmarks.common import Case
+
+
+def classifier(rows: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Labels, and the float32 logits of an overconfident model."""
+    rng = np.random.default_rng(0)
+    logits = 3 * rng.standard_normal((rows, classes), np.float32)
+    return (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), 1.5 * logits
+
+
+def metrics() -> Iterator[Case]:
+    import scoringrules
+    from netcal.metrics import ECE
+    from sklearn.metrics import log_loss, roc_auc_score
+    from torchmetrics.functional.classification import multiclass_calibration_error
+
+    for rows, classes in ((1000, 10), (1_000_000, 10), (50_000, 1000)):
+        y, logits = classifier(rows, classes)
+        p, shape = softmax(logits, axis=1), f"{rows:,} × {classes:,}"
+        tensors = torch.from_numpy(p), torch.from_numpy(y)
+        peers = {
+            "torchmetrics": partial(multiclass_calibration_error, *tensors, classes),
+            "netcal": partial(ECE(15).measure, p, y),
+        }
+        yield Case(f"ECE, {shape}", partial(uq.metrics.ece, y, p), peers, 0.02)
+        peers = {"scikit-learn": partial(log_loss, y, p, labels=np.arange(classes))}
+        yield Case(f"NLL, {shape}", partial(uq.metrics.nll, y, p), peers, 0.02)
+    for rows in (1000, 1_000_000):
+        y, mean, std = np.random.default_rng(0).uniform(0.5, 2, (3, rows))
+        yield Case(
+            f"CRPS of normals, {rows:,} rows",
+            lambda y=y, mean=mean, std=std: uq.metrics.crps(y, uq.Normal(mean, std)),
+            {
+                "scoringrules": lambda y=y, mean=mean, std=std: scoringrules.crps_normal(
+                    y, mean, std
+                ).mean()
+            },
+            1e-9,
+        )
+        peers = {"scikit-learn": partial(roc_auc_score, y > mean, y)}
+        yield Case(f"AUROC, {rows:,} rows", partial(uq.metrics.auroc, y > mean, y), peers, 1e-9)
+
+
+def calibrators() -> Iterator[Case]:
+    from netcal import binning, scaling
+
+    def our_temperature(y: np.ndarray, p: np.ndarray) -> float:
+        return uq.calibration.TemperatureScaling().fit(p, y).temperature_
+
+    def their_temperature(y: np.ndarray, p: np.ndarray) -> float:
+        return 1 / scaling.TemperatureScaling().fit(p, y).temperature.item()
+
+    for rows, classes in ((1000, 10), (10_000, 100)):
+        y, logits = classifier(rows, classes)
+        pair = y, softmax(logits.astype(np.float64), axis=1)
+        peers = {"netcal": partial(their_temperature, *pair)}
+        yield Case(
+            f"temperature, {rows:,} × {classes}", partial(our_temperature, *pair), peers, 0.02
+        )
+    for rows in (1000, 1_000_000):
+        y, logits = classifier(rows, 2)
+        p = softmax(logits.astype(np.float64), axis=1)[:, 1].copy()
+        yield Case(
+            f"isotonic, fit and transform, {rows:,} × 2",
+            lambda y=y, p=p: uq.calibration.Isotonic().fit(p, y).transform(p).probs[:, 1].std(),
+            {"netcal": lambda y=y, p=p: binning.IsotonicRegression().fit(p, y).transform(p).std()},
+            0.01,
+        )
