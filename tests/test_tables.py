@@ -47,6 +47,9 @@ FORMS = {
     "gap marks": CLEAN.to_csv(index=False, na_rep="N/A"),
     "question marks": CLEAN.to_csv(index=False, na_rep="?"),
     "thousands and currency": TEXT.replace("1200.5", '"$1,200.50"').replace("-3.5", "\u22123.5"),
+    "spaced thousands": CLEAN.to_csv(index=False, sep=";", decimal=",")
+    .replace("1200", "1 200")
+    .replace("-3,5", "3,5-"),
     "day first": CLEAN.to_csv(index=False, date_format="%d.%m.%Y"),
     "month first": CLEAN.to_csv(index=False, date_format="%m/%d/%y"),
     "month names": CLEAN.to_csv(index=False, date_format="%d %b %Y"),
@@ -87,6 +90,7 @@ def test_every_form_gives_the_clean_table(form, read):
         (TEXT.replace("town", "price"), "Two columns"),
         (TEXT.replace("price", "cost"), "Unknown column"),
         (HEADER, "no rows"),
+        ("rooms,price\n" + "1,2\n2,3\n" * 10 + "three,4", "line 22 has 'three'"),
         (TEXT + "1,a,2024-01-01,2\n" * 100 + "1,5,a,2024-01-01,2", "Line 110 has 5 cells"),
         (TEXT.replace("Köln", '"Köln', 1).replace('"Oslo, N"', "Oslo"), "never closed"),
         ("", "empty"),

@@ -183,7 +183,7 @@ def _show(result: "Comparison") -> None:
     table = result.table().reset_index()
     show_table(list(table.columns), table.to_numpy().tolist())
     if result.by is not None:
-        subgroups = result.coverage_by().round(3)
+        subgroups = result.coverage_by().map(lambda v: f"{v:.3f}" if isinstance(v, float) else v)
         say(
             "Coverage by subgroup:"
             if result.task == "regression"

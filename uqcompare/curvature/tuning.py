@@ -120,7 +120,7 @@ def by_validation(
     Args:
         design: The training problem.
         rows: Validation rows.
-        candidates: Builders of the posteriors to compare.
+        candidates: Builders of the posteriors to compare, widest first.
         scales: The λ of each candidate, or None to fit it.
     """
     likelihood, basis = design.likelihood, candidates[0]().basis
@@ -143,7 +143,11 @@ def by_validation(
                 total[1] -= 2 * (-losses).logsumexp(dim=0).sum().cpu()
     scale: Tensor = sums[:, 0] / count if scales is None else sums.new_tensor(scales)
     scale = scale.clamp_min(1e-300)
-    best = int((sums[:, 0] / scale + count * scale.log() + sums[:, 1]).argmin())
+    deviance = sums[:, 0] / scale + count * scale.log() + sums[:, 1]
+    # Familiar rows are often classified best with no variance at all, which would leave none for
+    # unfamiliar ones. So classes get the widest posterior that the rows cannot tell from the best.
+    allowance = 0 if isinstance(likelihood, Gaussian) else 1
+    best = int((deviance <= deviance.min() + allowance).nonzero()[0])
     # A λ fitted to few rows is itself uncertain; this widens it about as Student's t would.
     widening = count / max(count - 4, count / 2) if scales is None else 1
     return best, float(scale[best]) * widening

@@ -81,7 +81,9 @@ class Fisher(Method):
 
     def default_training(self, network: Network, likelihood: Likelihood, rows: int) -> Training:
         work = network.size**2 * (rows * likelihood.width + 3 * network.size)
-        return Training(optimizer="lm" if work <= LM_STEP_WORK else "adam")
+        # For classes the evidence picks too weak a prior, and the probabilities come out timid.
+        affordable = isinstance(likelihood, Gaussian) and work <= LM_STEP_WORK
+        return Training(optimizer="lm" if affordable else "adam")
 
     def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
         return self.fit_members(problems, setup, 1)

@@ -51,7 +51,8 @@ class Variational(Method):
         check_range("moped_delta", self.moped_delta)
 
     def default_training(self, network: Network, likelihood: Likelihood, rows: int) -> Training:
-        return Training(validation_fraction=0)  # the KL term regularises, so no row is spared
+        # The KL term regularises well enough, unless the weights far outnumber the rows.
+        return Training(validation_fraction=0.1 if network.size > 3 * rows else 0)
 
     def slices(self) -> int:
         return 2

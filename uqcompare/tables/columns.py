@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
+from uqcompare.arrays import Array
 from uqcompare.errors import InputError, check_choice, unknown
 from uqcompare.tables import values
 from uqcompare.tables.features import mostly_numbers
@@ -84,7 +85,8 @@ class Table:
         lower = texts.str.lower()
         texts = texts.mask(lower.isin([*GAPS, *(mark.strip().lower() for mark in self.format.na)]))
         quantities = texts.mask(lower.isin(NUMBER_GAPS)).dropna()
-        parsed = None if kind == "category" else self._quantities(name, quantities, kind)
+        rows = np.bincount(codes)[quantities.index]
+        parsed = None if kind == "category" else self._quantities(name, quantities, rows, kind)
         if parsed is None:
             # A leading apostrophe is how text that looks like a formula is kept as text.
             labels = texts.str.replace(r"^'([=+@-])", r"\1", regex=True)
@@ -94,9 +96,8 @@ class Table:
             line = (cells.str.strip() == stray).idxmax()
             what = "dates" if parsed.dtype.kind == "M" else "numbers"
             raise InputError(
-                f"Column {name!r} holds {what}, but line {line} "
-                f"has {stray[:60]!r}. Mend that cell, mark it as a gap with --na, or name the column "
-                "in --category or --drop."
+                f"Column {name!r} holds {what}, but line {line} has {stray[:60]!r}. Mend that "
+                "cell, mark it as a gap with --na, or name the column in --category or --drop."
             )
         return self._without_marked(parsed.reindex(codes).set_axis(cells.index).rename(name))
 
@@ -120,7 +121,9 @@ class Table:
             return None
         return pd.Series(parsed.to_numpy(zero_copy_only=False), cells.index, name=cells.name)
 
-    def _quantities(self, name: str, texts: pd.Series, kind: str | None) -> pd.Series | None:
+    def _quantities(
+        self, name: str, texts: pd.Series, rows: Array, kind: str | None
+    ) -> pd.Series | None:
         """Parse distinct texts as dates, times or numbers; None if they are labels."""
         sample = texts.iloc[:SAMPLE]
         times = values.hours(sample).notna().mean() > 0.9
@@ -129,7 +132,11 @@ class Table:
         if times:
             return values.hours(texts)
         either = values.numbers(sample, ".").fillna(values.numbers(sample, ","))
-        if kind is None and not mostly_numbers(either):
+        is_number, rows = either.notna().to_numpy(), rows[:SAMPLE]
+        if kind is None and not mostly_numbers(is_number, rows):
+            if rows[is_number].sum() > rows.sum() / 2:
+                word = sample[~is_number].iloc[0]
+                self.notes.append(f"Read {name} as categories: it has {word!r} among its numbers.")
             return None
         return values.numbers(texts, self._decimal(name, sample))
 

@@ -192,17 +192,16 @@ def _kind(column: pd.Series) -> str:
         return "number"
     if types.infer_dtype(column) in ("datetime64", "datetime", "date"):
         return "date"
-    return (
-        "number"
-        if mostly_numbers(pd.to_numeric(column.dropna().drop_duplicates(), errors="coerce"))
-        else "category"
-    )
+    counts = column.value_counts()
+    is_number = pd.to_numeric(counts.index.to_series(), errors="coerce").notna().to_numpy()
+    return "number" if mostly_numbers(is_number, counts.to_numpy()) else "category"
 
 
-def mostly_numbers(parsed: pd.Series) -> bool:
-    """Given a column's distinct values as numbers (NaN where one is not), is it a number column?"""
-    numbers = int(parsed.notna().sum())
-    return numbers == len(parsed) or (numbers >= 5 and numbers >= 2 * (len(parsed) - numbers))
+def mostly_numbers(is_number: Array, rows: Array) -> bool:
+    """Is this a column of numbers, given which distinct values are and how many rows have each?"""
+    numbers, words = is_number.sum(), (~is_number).sum()
+    by_rows = numbers >= 2 and rows[is_number].sum() >= 0.9 * rows.sum()
+    return bool(words == 0 or by_rows or numbers >= max(5, 2 * words))
 
 
 def _floats(column: pd.Series) -> Array:

@@ -185,9 +185,11 @@ def _grid(text: str, separator: str, width: int) -> pd.DataFrame:
 
 
 def _separator(lines: list[str]) -> str:
-    """Ask the library, with the sample cut to a size that it handles quickly."""
-    sample = "".join(lines[: max(3, 20_000 // len(lines[-1]))])
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=SEPARATORS)
+    """Ask the library to choose among the separators that most lines hold, a space last of all."""
+    common = [s for s in SEPARATORS if sum(s in line for line in lines) > 0.6 * len(lines)]
+    sample = "".join(lines[: max(3, 20_000 // len(lines[-1]))])  # it is slow on a long one
+    candidates = [separator for separator in common if separator != " "] or common or [","]
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=candidates)
     return (dialect and dialect.delimiter) or ","
 
 

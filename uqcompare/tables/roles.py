@@ -71,7 +71,7 @@ def understand(
     dropped, kept, labelled = (
         {table.find(name) for name in names} for names in (drop, keep, category)
     )
-    notes = list(table.notes)
+    notes: list[str] = []
 
     def read(name: str, kind: str | None = None) -> pd.Series:
         column = table.column(name, "category" if name in labelled else kind)
@@ -113,7 +113,7 @@ def understand(
             f"No column is left to predict from; left out: {left_out}. Check the separator, or "
             "name columns in --keep."
         )
-    return Dataset(pd.DataFrame(features), _plain(y, task), task, left_out, notes)
+    return Dataset(pd.DataFrame(features), _plain(y, task), task, left_out, table.notes + notes)
 
 
 def columns_like(

@@ -145,7 +145,7 @@ def from_table(table: Any, outcome: str | None, logits: bool) -> Scored:
             raise InputError(f"The file has confidences, but no outcomes. {FORMS}")
         y, sure = top_label(right, complete(confidence))
         return Scored(y, Categorical(sure), top_label=True, description="top-label confidences")
-    columns = columns or others
+    columns = columns or ([] if std or mean != predicted else others)
     if not outcome or not columns:
         raise InputError(
             f"The file's columns are {table.names[:20]}. {FORMS} --target names the outcome."

@@ -20,6 +20,7 @@ TIME = r"([01]?\d|2[0-3])(?::([0-5]\d)|\.([0-5]\d)\.[0-5]\d)(?::[0-5]\d)?"
 def bare(texts: pd.Series) -> pd.Series:
     """Remove currency and percent signs and spaces between thousands; use the plain minus."""
     texts = texts.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace("\u2212", "-")
+    texts = texts.str.replace(r"^([\d.,]*\d)-$", r"-\1", regex=True)
     texts = texts.str.replace("^'|[ \u00a0]?[$€£¥%][ \u00a0]?", "", regex=True)
     grouped = texts.str.fullmatch("[+-]?\\d{1,3}(?:[ \u00a0\u202f'’]\\d{3})+(?:[.,]\\d*)?")
     return texts.where(~grouped, texts.str.replace("[ \u00a0\u202f'’]", "", regex=True))
