@@ -1,0 +1,43 @@
+title: How far to trust a neural network
+author: The uqcompare authors
+copyright: "2027"
+only_build_toc_files: true
+
+execute:
+  execute_notebooks: cache
+  timeout: 600
+  stderr_output: error
+
+parse:
+  myst_enable_extensions: [amsmath, colon_fence, dollarmath]
+
+bibtex_bibfiles:
+  - references/common.bib
+  - references/foundations.bib
+  - references/analytic.bib
+  - references/sampling.bib
+  - references/measuring.bib
+
+html:
+  home_page_in_navbar: true
+
+sphinx:
+  extra_extensions:
+    - sphinx.ext.autodoc
+    - sphinx.ext.napoleon
+    - sphinx-mathjax-offline
+    - sphinx_exercise
+  config:
+    nb_execution_raise_on_error: true
+    nb_execution_show_tb: true
+    nb_merge_streams: true
+    bibtex_reference_style: author_year
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    autodoc_inherit_docstrings: false
+    napoleon_use_ivar: true
+    html_title: How far to trust a neural network
+    # Without this package, bad TeX shows as an error that the browser check can find.
+    mathjax3_config:
+      tex:
+        packages: {"[-]": [noundefined]}
