@@ -31,6 +31,7 @@ sphinx:
       - sphinx.ext.napoleon
       - sphinx-mathjax-offline
       - sphinx_book_theme
+      - sphinx_comments
       - sphinx_copybutton
       - sphinx_design
       - sphinx_exercise
