@@ -4,7 +4,7 @@ BIN := .venv/bin
 DATA ?= concrete
 REFERENCE ?= ../shared/data
 
-.PHONY: compare test lint book check-book wheel bench uci clean
+.PHONY: compare test lint book check-book bench uci clean
 
 compare: .venv/installed-core
 	$(BIN)/uqcompare compare $(DATA) $(OPTIONS)
@@ -16,6 +16,20 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# --all makes a warning fail every build, not just the first; executed cells are still cached.
+book: .venv/installed-book book/_build/.library
+	PATH="$(CURDIR)/$(BIN):$$PATH" MATPLOTLIBRC="$(CURDIR)/book/matplotlibrc" OMP_NUM_THREADS=1 \
+		jupyter-book build book --all --warningiserror --keep-going
+
+# The execution cache does not know of the library or the data, so drop it when they change.
+book/_build/.library: $(shell find uqcompare data benchmarks/results -type f ! -name '*.pyc') book/matplotlibrc
+	rm -rf book/_build
+	mkdir -p book/_build
+	touch $@
+
+check-book: book .venv/installed-dev
+	$(BIN)/python book/check.py
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed

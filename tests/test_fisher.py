@@ -170,6 +170,21 @@ def test_the_memory_budget_picks_a_form_or_refuses():
         uq.from_trained(module, x, x[:, 0], method=fisher(structure="full", memory_budget=0.01))
 
 
+def test_a_huge_jacobian_is_never_formed_to_find_its_size():
+    module = nn.Sequential(
+        nn.Conv1d(4000, 1000, 1), nn.Flatten(), nn.Linear(1000, 8), nn.Linear(8, 1000)
+    )
+    rows = torch.randn(2, 4000, 1), [0, 1]  # one row's Jacobian would take 32 GB
+    assert (
+        "last_layer"
+        in uq.from_trained(
+            module, *rows, task="classification", method=uq.Fisher(1, memory_budget=0.1)
+        ).structure_
+    )
+    with pytest.raises(uq.InputError, match="memory_budget"):
+        uq.from_trained(module, *rows, task="classification", method=uq.Fisher(structure="full"))
+
+
 def test_frozen_parameters_stay_out_and_a_loader_gives_the_same():
     module, x = example("residual", 50)
     module.second.requires_grad_(False)

@@ -101,6 +101,13 @@ def test_validation_rows_choose_a_classifiers_prior():
     assert nll("fisher") < nll("baseline") - 0.1
 
 
+def test_whole_numbers_are_floats_to_a_network_that_takes_no_tokens():
+    model = uq.from_trained(
+        nn.Linear(1, 1, bias=False), [[1], [2], [3]], [0, 0, 0], method=uq.Fisher(1, 1)
+    )
+    assert model.output_variance([[2]]) == pytest.approx(4 / 15)
+
+
 def test_a_module_that_only_runs_in_float32():
     class Single(nn.Linear):
         def forward(self, x):

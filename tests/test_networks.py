@@ -13,7 +13,8 @@ from uqcompare.networks.base import Noise
 from uqcompare.networks.bayesian_layers import BayesianLayers
 from uqcompare.networks.likelihoods import Gaussian, Heteroscedastic, Logistic, Pinball, Softmax
 from uqcompare.networks.mlp import ACTIVATIONS, StackedMLP
-from uqcompare.networks.modules import ModuleNetwork, Recipe
+from uqcompare.networks.modules import ModuleNetwork
+from uqcompare.networks.recipe import Recipe
 from uqcompare.networks.slices import Problem, Slices
 
 

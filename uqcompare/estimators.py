@@ -150,7 +150,7 @@ class Estimator(BaseEstimator):
                     f"{self.n_features_in_} features as input. Pass the columns it was fitted on."
                 )
             return to_inputs(fitted.encoder, table, device)
-        x = to_inputs(None, X, device)
+        x = to_inputs(None, X, device, fitted.tokens)
         if x.ndim != len(fitted.row_shape) + 1:
             raise InputError(
                 f"X has shape {tuple(x.shape)}, but each training row had shape "

@@ -18,7 +18,8 @@ from uqcompare.methods.base import Distribution, Method, Predictor, Setup
 from uqcompare.networks.base import Network, seeded
 from uqcompare.networks.likelihoods import Gaussian, Heteroscedastic, Likelihood, Pinball, Softmax
 from uqcompare.networks.mlp import MLP, StackedMLP
-from uqcompare.networks.modules import ModuleNetwork, Recipe
+from uqcompare.networks.modules import ModuleNetwork
+from uqcompare.networks.recipe import Recipe
 from uqcompare.networks.slices import Problem
 from uqcompare.networks.training import Training
 from uqcompare.tables.features import Encoder, take_rows
@@ -40,6 +41,8 @@ class Fitted:
     likelihood: str
     optimizer: str
     calibrator: Any = None
+    tokens: bool = False
+    """Whether whole numbers reach the network as they are, and not as floats."""
     reading: dict[str, Any] = field(default_factory=dict)
     """What the command line was told about the training file, for the files that follow it."""
 
@@ -198,7 +201,9 @@ def spare_rows(training_set: TrainingSet) -> list[Array]:
     return np.split(order, [round(CALIBRATION_FRACTION * len(order))])
 
 
-def to_inputs(encoder: Encoder | None, X: Any, device: torch.device) -> Tensor:
+def to_inputs(
+    encoder: Encoder | None, X: Any, device: torch.device, tokens: bool = False
+) -> Tensor:
     """Encode rows, or with no encoder check them and pass them on as they are."""
     if encoder is not None:
         return torch.from_numpy(encoder.transform(X)).to(device)
@@ -211,7 +216,7 @@ def to_inputs(encoder: Encoder | None, X: Any, device: torch.device) -> Tensor:
         raise InputError(f"X has shape {tuple(X.shape)}. Pass at least one row.")
     if not X.sum().isfinite():
         check_finite(X.detach().double().cpu().numpy(), "X")
-    return X.detach().to(device)
+    return X.detach().to(device, X.dtype if tokens or X.is_floating_point() else torch.float64)
 
 
 @cache

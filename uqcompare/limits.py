@@ -9,6 +9,7 @@ CELLS = 500_000_000
 CLASSES = 1_000
 CATEGORIES = 100_000
 """Distinct values in one category column."""
+LM_PARAMETERS = 6_000
 BINS = 1_000_000
 FILE_BYTES = 2 * 2**30
 LEAST_ROWS = 8

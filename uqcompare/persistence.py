@@ -23,7 +23,8 @@ from uqcompare.methods.sampled import Dropped, Pooled, Sampled
 from uqcompare.networks.base import seeded
 from uqcompare.networks.likelihoods import Gaussian, Heteroscedastic, Logistic, Pinball, Softmax
 from uqcompare.networks.mlp import MLP, StackedMLP
-from uqcompare.networks.modules import ModuleNetwork, Recipe, Source
+from uqcompare.networks.modules import ModuleNetwork
+from uqcompare.networks.recipe import Recipe, Source
 from uqcompare.networks.training import Training
 from uqcompare.storage import codec
 from uqcompare.storage.predictions import PREDICTIONS

@@ -1,6 +1,8 @@
 """``from_trained``: uncertainty for a network that its owner has already trained."""
 
+import copy
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,8 @@ from uqcompare.fitting import Fitted, resolve_device, resolve_seed, to_inputs
 from uqcompare.methods.base import Trained
 from uqcompare.networks.base import Network, cast
 from uqcompare.networks.likelihoods import Gaussian, Likelihood, Logistic, Softmax
-from uqcompare.networks.modules import module_dtype, wrap
+from uqcompare.networks.modules import works, wrap
+from uqcompare.networks.recipe import module_dtype
 from uqcompare.networks.rows import Rows, loader_batches
 from uqcompare.networks.training import Training
 from uqcompare.tables.targets import Labels, Scaling, class_labels, regression_targets
@@ -70,7 +73,13 @@ def from_trained(
     training = training or Training(epochs=20, validation_fraction=0)
     training.check()
 
-    first = _rows(X, y, classification, place, None).first
+    read = partial(_rows, classification=classification, device=place)
+    whole = read(X, y, tokens=True).first[:2]
+    tokens = not whole.is_floating_point() and works(
+        lambda: copy.deepcopy(modules[0]).to(place).eval()(whole)
+    )
+    read = partial(read, tokens=tokens)
+    first = read(X, y).first
     networks = [wrap(module, first) for module in modules]
     widths = {_checked_width(*pair, first[:2], classification) for pair in networks}
     if len(widths) > 1:
@@ -85,26 +94,39 @@ def from_trained(
     pair = (validation, None) if isinstance(validation, DataLoader) else validation
     if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
         raise InputError("validation must be a pair (X_val, y_val), or a DataLoader.")
-    held = None if pair is None else _rows(pair[0], pair[1], classification, place, width)
+    held = None if pair is None else read(pair[0], pair[1], width=width)
     if held is not None and held.first.ndim <= 2 and held.first.shape[1:] != first.shape[1:]:
         raise InputError(
             f"The validation rows have shape {tuple(held.first.shape[1:])} and the training rows "
             f"{tuple(first.shape[1:])}. Pass the same columns."
         )
-    rows = _rows(X, y, classification, place, width)
+    rows = read(X, y, width=width)
     trained = Trained(networks, likelihood, rows, held, training, resolve_seed(random_state))
     fitted = Fitted(
-        None, list(first.shape[1:]), target, settings.attach(trained), likelihood.name, ""
+        None,
+        list(first.shape[1:]),
+        target,
+        settings.attach(trained),
+        likelihood.name,
+        "",
+        tokens=tokens,
     )
     estimator = Classifier if classification else Regressor
     return estimator(method, device=str(place), random_state=random_state).adopt(fitted)
 
 
-def _rows(X: Any, y: Any, classification: bool, device: torch.device, width: int | None) -> Rows:
+def _rows(
+    X: Any,
+    y: Any,
+    classification: bool,
+    device: torch.device,
+    tokens: bool,
+    width: int | None = None,
+) -> Rows:
     """Check tensors now, and a DataLoader's batches as they come."""
 
     def checked(inputs: Any, targets: Any) -> tuple[Tensor, Tensor]:
-        x = to_inputs(None, inputs, device)
+        x = to_inputs(None, inputs, device, tokens)
         values = class_labels(targets) if classification else regression_targets(targets)
         check_lengths(X=x, y=values)
         values = values.reshape(len(values), -1)

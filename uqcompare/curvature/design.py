@@ -11,7 +11,7 @@ from torch import Tensor
 from uqcompare.curvature.gram import gram_of
 from uqcompare.curvature.jacobian import Jacobian
 from uqcompare.curvature.linearised import Linearised
-from uqcompare.networks.likelihoods import Gaussian, Likelihood
+from uqcompare.networks.likelihoods import Gaussian, Likelihood, Softmax
 from uqcompare.networks.rows import BLOCK, Rows
 from uqcompare.progress import track
 
@@ -41,9 +41,8 @@ class Design:
 
     @cached_property
     def sample(self) -> Jacobian:
-        """The whitened Jacobian of one row, which tells every size."""
-        outputs, jacobian = self.model(self.rows.first[:1])
-        return self.whiten(outputs, jacobian)
+        """The outline of one row's whitened Jacobian. C logits inform C - 1 directions."""
+        return self.model.outline(self.model.width - (type(self.likelihood) is Softmax))
 
     @property
     def size(self) -> int:
@@ -58,7 +57,7 @@ class Design:
     @property
     def stored(self) -> int:
         """How many numbers one row's Jacobian takes, with dense layers in factors."""
-        return sum(block.stored() for block in self.sample.blocks)
+        return self.sample.stored()
 
     def whiten(self, outputs: Tensor, jacobian: Jacobian) -> Jacobian:
         return whiten(self.likelihood, self.noise, outputs, jacobian)

@@ -178,7 +178,7 @@ def _on_training(
         )
         warnings.warn(
             f"These intervals may be too narrow, because the network may have overfitted: {cause}. "
-            "Pass rows that it was not trained on, as validation=(X_val, y_val).",
+            "Give it held-out rows: validation=(X_val, y_val), or a validation_fraction above 0.",
             UncertaintyWarning,
             stacklevel=2,
         )

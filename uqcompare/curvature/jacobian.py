@@ -141,6 +141,10 @@ class Jacobian:
     def sizes(self) -> list[int]:
         return [o * i for o, i in self.shapes]
 
+    def stored(self) -> int:
+        """How many numbers it holds, with dense layers in factors."""
+        return sum(block.stored() for block in self.blocks)
+
     def columns(self) -> Tensor:
         """The dense derivatives (d, K, n)."""
         first = self.blocks[0]

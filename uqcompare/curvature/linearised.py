@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +11,18 @@ from torch.func import functional_call, jacrev, vmap
 
 from uqcompare.curvature.jacobian import Block, Full, Jacobian, Outer
 from uqcompare.networks.base import Network, cast
-from uqcompare.networks.modules import last_layer, module_dtype, quiet_vmap, works
+from uqcompare.networks.modules import quiet_vmap, works
+from uqcompare.networks.recipe import last_layer, module_dtype
 
 PROBE_ROWS = 3
+
+
+class _Call(NamedTuple):
+    """One run of a dense layer. The gradient for ``zero`` is the gradient for its output."""
+
+    inputs: Tensor
+    zero: Tensor
+    output: Tensor
 
 
 @dataclass
@@ -76,6 +85,20 @@ class Linearised:
         """The uncertain parameters (d,)."""
         return torch.cat([p.flatten() for p in self.parameters.values()]).double()
 
+    def outline(self, outputs: int) -> Jacobian:
+        """One row's Jacobian with no data in it: every size, before anything is allocated."""
+        empty = partial(torch.empty, device="meta")
+        blocks: list[Block] = []
+        for name, array in self.parameters.items():
+            o, i = _as_matrix(array.shape)
+            factored = name.rpartition(".")[0] in self.factored
+            blocks.append(
+                Outer(empty(o, outputs, 1), empty(i, 1))
+                if factored
+                else Full(empty(o, i, outputs, 1))
+            )
+        return Jacobian(blocks)
+
     def outputs(self, x: Tensor) -> Tensor:
         """All outputs (n, W)."""
         with torch.no_grad():
@@ -92,35 +115,48 @@ class Linearised:
         return outputs.detach().double(), Jacobian([blocks[name] for name in self.names])
 
     @torch.enable_grad()
-    def _trace(self, x: Tensor) -> tuple[Tensor, dict[str, list[tuple[Tensor, Tensor]]]]:
+    def _trace(self, x: Tensor) -> tuple[Tensor, dict[str, list[_Call]]]:
         """Run the module; record each factored layer's input, and a zero added to its output."""
-        calls: dict[str, list[tuple[Tensor, Tensor]]] = {name: [] for name in self.factored}
+        calls: dict[str, list[_Call]] = {name: [] for name in self.factored}
 
         def record(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:
             zero = torch.zeros_like(output, requires_grad=True)
-            calls[name].append((inputs[0].detach(), zero))
-            return output + zero
+            calls[name].append(_Call(inputs[0].detach(), zero, output + zero))
+            return calls[name][-1].output
 
         layers = {name: self.module.get_submodule(name) for name in self.factored}
         hooks = [layer.register_forward_hook(partial(record, n)) for n, layer in layers.items()]
         try:
-            return self.module(x).reshape(len(x), -1), calls
+            return self.module(x), calls
         finally:
             for hook in hooks:
                 hook.remove()
 
     @torch.enable_grad()
     def _outer_products(self, x: Tensor) -> tuple[Tensor, dict[str, Block]]:
-        outputs, calls = self._trace(x)
+        result, calls = self._trace(x)
+        outputs = result.reshape(len(x), -1)
+        # A layer whose output is the network's, untouched, needs no backward pass.
+        inner = {
+            name: c.zero
+            for name, (c,) in calls.items()
+            if c.output is not result or result._version
+        }
+        widths = range(self.width if inner else 0)
+        passes = [_gradients(outputs[:, k].sum(), [*inner.values()]) for k in widths]
+        found = dict(zip(inner, zip(*passes, strict=True), strict=True))
         blocks: dict[str, Block] = {}
-        if not calls:
-            return outputs, blocks
-        zeros = [call[0][1] for call in calls.values()]
-        passes = [_gradients(outputs[:, k].sum(), zeros) for k in range(self.width)]
-        for (layer, call), per_output in zip(calls.items(), zip(*passes, strict=True), strict=True):
-            gradients = torch.stack([g.T for g in per_output], dim=1).double()
-            blocks[_join(layer, "weight")] = Outer(gradients, call[0][0].T.double())
-            blocks[_join(layer, "bias")] = Outer(gradients, gradients.new_ones(1, len(x)))
+        for layer, (call,) in calls.items():
+            inputs = call.inputs.T.double()
+            if layer in found:
+                gradients = torch.stack([g.T for g in found[layer]], dim=1).double()
+            else:
+                identity = torch.eye(
+                    outputs.shape[1], self.width, dtype=inputs.dtype, device=x.device
+                )
+                gradients = identity[..., None].expand(-1, -1, len(x))
+            blocks[_join(layer, "weight")] = Outer(gradients, inputs)
+            blocks[_join(layer, "bias")] = Outer(gradients, inputs.new_ones(1, len(x)))
         return outputs, blocks
 
     def _row_by_row(self, parameters: dict[str, Tensor], x: Tensor) -> dict[str, Block]:
@@ -147,7 +183,7 @@ class Linearised:
             derivatives = together(x) if self._vectorises else in_turn(x)
         return {
             name: Full(
-                values.reshape(len(x), self.width, *as_matrix(values.shape[2:]))
+                values.reshape(len(x), self.width, *_as_matrix(values.shape[2:]))
                 .double()
                 .permute(2, 3, 1, 0)
             )
@@ -172,11 +208,11 @@ class Linearised:
                 own = dict(self.module.get_submodule(name).named_parameters(name))
                 if (
                     len(call) != 1
-                    or call[0][0].shape[:-1] != (len(x),)
+                    or call[0].inputs.shape[:-1] != (len(x),)
                     or set(own) - set(self.names)
                 ):
                     continue
-                inputs, zero = call[0]
+                inputs, zero, _ = call[0]
                 g, *true = _gradients(total, [zero, *own.values()])
                 pairs = zip([g.T @ inputs, g.sum(dim=0)], true, strict=False)
                 if all((ours - exact).norm() <= 1e-5 * exact.norm() for ours, exact in pairs):
@@ -197,5 +233,5 @@ def _join(layer: str, array: str) -> str:
     return f"{layer}.{array}" if layer else array
 
 
-def as_matrix(shape: torch.Size) -> tuple[int, int]:
+def _as_matrix(shape: torch.Size) -> tuple[int, int]:
     return (shape[0], shape[1:].numel()) if shape else (1, 1)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from uqcompare.distributions import Categorical, Continuous
 from uqcompare.errors import DivergenceError, InputError
+from uqcompare.limits import LM_PARAMETERS, check_limit
 from uqcompare.networks.adam import train_adam
 from uqcompare.networks.base import Network
 from uqcompare.networks.levenberg import LevenbergMarquardt, State
@@ -41,6 +42,13 @@ class Setup:
     network: Network
     likelihood: Likelihood
     training: Training
+
+    def __post_init__(self) -> None:
+        if self.training.optimizer == "lm":
+            cure = "Use Training(optimizer='adam')."
+            check_limit(
+                self.network.size, LM_PARAMETERS, "parameters for Levenberg-Marquardt", cure
+            )
 
     def train(self, data: Slices, decay: float, dropout: Sequence[float] | None = None) -> Tensor:
         """Train every slice with the chosen optimiser, under a method's default weight decay."""

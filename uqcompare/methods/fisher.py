@@ -118,8 +118,6 @@ class Fisher(Method):
             if given is None
             else float(given)
         )
-        if lm:
-            self._check_lm_memory(network)
         data = Slices.of(problems, members, training.validation_fraction)
         theta = train_adam(network, likelihood, data, training, decay)
         check_converged(theta)
@@ -168,14 +166,6 @@ class Fisher(Method):
             blend = float((prior * theta.square()).sum() / theta.square().sum())
             request = replace(request, prior=prior if self.structure in ("auto", "full") else blend)
         return end.theta[0].to(start.theta), request
-
-    def _check_lm_memory(self, network: Network) -> None:
-        needed = 6 * 8 * network.size**2 / 2**30
-        if needed > self.memory_budget:
-            raise InputError(
-                f"Levenberg-Marquardt needs {needed:,.1f} GB for {network.size:,} parameters, and "
-                f"memory_budget is {self.memory_budget:g} GB. Use Training(optimizer='adam')."
-            )
 
     def _request(self, likelihood: Likelihood, scale: Tensor | float, work: float) -> Request:
         noise = None

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -12,8 +13,7 @@ from uqcompare.arrays import blocks
 from uqcompare.curvature.design import whiten
 from uqcompare.curvature.estimate import Estimate
 from uqcompare.curvature.jacobian import Jacobian
-from uqcompare.curvature.linearised import as_matrix
-from uqcompare.curvature.posterior import Cholesky, Dense, Kronecker
+from uqcompare.curvature.posterior import Cholesky, Dense, RowSpace
 from uqcompare.curvature.tuning import WIDEST_JOINT
 from uqcompare.distributions import Normal
 from uqcompare.errors import InputError, UncertaintyWarning
@@ -95,26 +95,29 @@ class Propagated(Predictor):
 
     def parameter_covariance(self) -> Tensor:
         """Σ, over the uncertain parameters."""
-        arrays = self.estimate.model.parameters.values()
-        size = sum(array.numel() for array in arrays)
+        size = sum(self._outline.sizes)
         if size > LARGEST_MATRIX:
             raise InputError(
                 f"The covariance of {size:,} parameters would take {8 * size**2 / 2**30:,.1f} GB; "
                 f"the limit is {LARGEST_MATRIX:,} parameters. Use structure='last_layer'."
             )
-        return self.estimate.posterior.matrix([as_matrix(array.shape) for array in arrays])
+        return self.estimate.posterior.matrix(self._outline.shapes)
+
+    @cached_property
+    def _outline(self) -> Jacobian:
+        return self.estimate.model.outline(self.estimate.model.width)
+
+    @cached_property
+    def _row_cost(self) -> int:
+        """About how many numbers one row takes to predict."""
+        model, posterior = self.estimate.model, self.estimate.posterior
+        dense = sum(self._outline.sizes) if isinstance(posterior.basis, Dense | Cholesky) else 0
+        mixed = len(posterior.basis.mixing) if isinstance(posterior.basis, RowSpace) else 0
+        return model.network.row_cost + self._outline.stored() + (dense + mixed) * model.width
 
     def _blocks(self, x: Tensor) -> Iterator[tuple[Tensor, Jacobian]]:
-        model, basis = self.estimate.model, self.estimate.posterior.basis
-        per_output = 0
-        for name, array in model.parameters.items():
-            factored = name.rpartition(".")[0] in model.factored
-            compact = factored and not isinstance(basis, Dense | Cholesky)
-            per_output += sum(as_matrix(array.shape)) if compact else array.numel()
-        if not isinstance(basis, Kronecker):
-            per_output = max(per_output, self.estimate.posterior.weights[0].numel())
-        parts = blocks(len(x), model.network.row_cost + per_output * model.width, BLOCK)
-        return (model(x[part]) for part in track(parts, "Predicting", len(parts)))
+        parts = blocks(len(x), self._row_cost, BLOCK)
+        return (self.estimate.model(x[part]) for part in track(parts, "Predicting", len(parts)))
 
     def _outside(self, outputs: Tensor, jacobian: Jacobian) -> Tensor:
         informed = self.estimate.informed

@@ -14,7 +14,8 @@ from uqcompare.networks.bayesian import LocalReparameterisation, MeanField, Samp
 from uqcompare.networks.bayesian_layers import BayesianLayers
 from uqcompare.networks.likelihoods import Likelihood
 from uqcompare.networks.mlp import StackedMLP
-from uqcompare.networks.modules import ModuleNetwork, Recipe
+from uqcompare.networks.modules import ModuleNetwork
+from uqcompare.networks.recipe import Recipe
 from uqcompare.networks.slices import Problem, Slices
 from uqcompare.networks.training import Training
 
