@@ -2,7 +2,7 @@
 
 FOLDER has the UCY pedestrians, ucy_zara01.csv to train on and ucy_zara02.csv to test on. Each seed
 trains one network with and without the loss, on the same rows. The retention area is of the
-average displacement error.
+average displacement error. Each loss has weight 3 for each output, and NLL is per output.
 """
 
 import sys
@@ -36,7 +36,7 @@ def pedestrians(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def eauc_scores(train: tuple, test: tuple, loss: str | None, seed: int) -> dict:
     X, y, X_test, y_test = (part.reshape(len(part), -1) for part in (*train, *test))
-    training = uq.Training(calibration_loss=loss)
+    training = uq.Training(calibration_loss=loss, calibration_weight=3.0 * y.shape[1])
     model = uq.Regressor(
         "baseline", likelihood="heteroscedastic", training=training, random_state=seed
     )

@@ -84,12 +84,13 @@ def test_isotonic_equals_scikit_learns():
     [TemperatureScaling(), Isotonic(), *map(Netcal, ["beta", "histogram", "bbq", "enir"])],
     ids=repr,
 )
-def test_class_calibrators_mend_overconfidence(calibrator, classes):
+def test_class_calibrators_mend_overconfidence(calibrator, classes, capsys):
     p, y = overconfident(3000, classes)
     mended = calibrator.fit(p[:600], y[:600]).transform(p[600:])
     assert m.ece(y[600:], mended) < 0.6 * m.ece(y[600:], p[600:])
     assert np.isfinite(m.nll(y[600:], mended))
     assert calibrator.transform(p[600]).probs[0] == pytest.approx(mended.probs[0])
+    assert capsys.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("shape", [(4000,), (4000, 2)])

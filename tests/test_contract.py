@@ -210,6 +210,17 @@ def test_no_variance_collapses_on_whole_numbers(method):
     assert model.predict_distribution(X).std.min() > 0.25
 
 
+def test_quantiles_follow_skewed_noise():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(3000, 1))
+    y = X[:, 0] + rng.exponential(size=3000)
+    model = uq.Regressor("quantile", training=uq.Training(epochs=100), random_state=0).fit(
+        X[:1000], y[:1000]
+    )
+    below = model.predict_distribution(X[1000:]).cdf(y[1000:])
+    assert [(below < 0.05).mean(), (below > 0.95).mean()] == pytest.approx([0.05, 0.05], abs=0.035)
+
+
 def test_a_calibrator_is_fitted_on_rows_that_the_network_never_saw():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(600, 30)), rng.normal(size=600)

@@ -57,6 +57,7 @@ def test_an_overfitted_network_asks_for_validation_rows_and_uses_them():
 )
 def test_other_methods_take_the_same_call(method):
     nets = [trained(150, seed, dropout=0.02) for seed in range(1 + ("ensemble" in method))]
+    nets[-1].requires_grad_(method != "deep_ensemble")
     before = [p.clone() for p in nets[0].parameters()]
     model = uq.from_trained(
         nets if len(nets) > 1 else nets[0],
@@ -99,6 +100,26 @@ def test_validation_rows_choose_a_classifiers_prior():
         return uq.metrics.nll(y[530:], model.predict_distribution(x[530:]))
 
     assert nll("fisher") < nll("baseline") - 0.1
+
+
+def test_without_validation_rows_a_good_classifier_does_not_turn_timid():
+    X, y = uq.datasets.load("digits")
+    plain = uq.Classifier("baseline", training=uq.Training(epochs=40), random_state=0).fit(
+        X[::2], y[::2]
+    )
+    model = uq.from_trained(
+        plain.network_,
+        plain.encode(X[::2]),
+        y[::2],
+        task="classification",
+        method=uq.Fisher(structure="kronecker"),
+    )
+    p = model.predict_distribution(plain.encode(X[1::2]))
+    assert (
+        uq.metrics.nll(y[1::2], p)
+        < uq.metrics.nll(y[1::2], plain.predict_distribution(X[1::2])) + 0.06
+    )
+    assert p.mutual_information.mean() > 0.01
 
 
 def test_whole_numbers_are_floats_to_a_network_that_takes_no_tokens():

@@ -174,8 +174,9 @@ def fit_least_squares(
 ) -> nn.Module:
     """Fit a small network by plain least squares, as the paper fits its reference networks.
 
-    Nothing is scaled, held out or regularised. The random starts run as one stack of
-    Levenberg-Marquardt fits, and the best comes back as a float64 ``nn.Sequential``.
+    Nothing is held out, regularised or scaled, so bring X and y to about unit size first. The
+    random starts run as one stack of Levenberg-Marquardt fits, and the best comes back as a
+    float64 ``nn.Sequential``.
     """
     check_count("starts", starts)
     check_count("steps", steps)

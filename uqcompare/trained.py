@@ -69,6 +69,8 @@ def from_trained(
     modules = list(network) if isinstance(network, list | tuple | nn.ModuleList) else [network]
     if not modules or not all(isinstance(module, nn.Module) for module in modules):
         raise InputError("The trained network must be an nn.Module, or a list of them.")
+    if not isinstance(settings, methods.Fisher | methods.Variational):  # no gradient is needed
+        modules = [copy.deepcopy(module).requires_grad_() for module in modules]
     place = resolve_device(device or next((p.device for p in modules[0].parameters()), "cpu"))
     training = training or Training(epochs=20, validation_fraction=0)
     training.check()

@@ -1,5 +1,7 @@
 """netcal's calibrators behind our interface."""
 
+import io
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,8 +44,9 @@ class Netcal(Calibrator):
         package, name, options = KINDS[self.kind]
         make = getattr(import_extra(f"netcal.{package}", "netcal"), name)
         maps = [make(**options) for _ in self._mapped]
-        for one, k in zip(maps, self._mapped, strict=True):
-            one.fit(self.probs_[:, k].copy(), (self.columns_ == k).astype(np.int64))
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # netcal chatters
+            for one, k in zip(maps, self._mapped, strict=True):
+                one.fit(self.probs_[:, k].copy(), (self.columns_ == k).astype(np.int64))
         return maps
 
     @property

@@ -18,6 +18,8 @@ from uqcompare.errors import DivergenceError, InputError, UncertaintyWarning
 from uqcompare.networks.likelihoods import Gaussian, Likelihood
 from uqcompare.networks.rows import Rows
 
+SAMPLE_ROWS = 512
+
 
 @dataclass
 class Request:
@@ -154,7 +156,7 @@ def _on_validation(
     scales = None if scale is None else [scale] * len(ridges)
     if prior is not None:  # then the ridge and the noise move together, around the held-out error
         count, errors = _squared_errors(design.model, design.likelihood, rows, design.noise)
-        scales = [float(errors.mean()) / count * 10 ** (i / 20) for i in range(-80, 5)]
+        scales = [float(errors.mean()) / count * 10 ** (i / 20) for i in range(4, -81, -1)]
         ridges = [prior * each for each in scales]
     candidates = [partial(spectrum.posterior, ridge, 1.0) for ridge in ridges]
     best, scale = tuning.by_validation(design, rows, candidates, scales)
@@ -166,7 +168,14 @@ def _on_training(
 ) -> tuple[float, float]:
     design = plan.design
     if not isinstance(design.likelihood, Gaussian):
-        return tuning.by_evidence(spectrum, design, rss, scale)
+        # The evidence makes a well-trained classifier timid. Its training rows cannot show the
+        # best prior, but they do show one too weak: one that costs them more than sampling noise.
+        ridges, rows = tuning.ridge_grid(spectrum), design.rows.spaced(SAMPLE_ROWS)
+        candidates = [partial(spectrum.posterior, ridge, 1.0) for ridge in ridges]
+        best, _ = tuning.by_validation(
+            design, rows, candidates, [1.0] * len(ridges), design.count**-0.5
+        )
+        return max(ridges[best], tuning.by_evidence(spectrum, design, rss, scale)[0]), 1.0
     tune = tuning.by_residuals if plan.form in EXACT else tuning.by_evidence
     ridge, scale = tune(spectrum, design, rss, scale)
     share = spectrum.effective(ridge) / design.equations

@@ -114,6 +114,7 @@ def by_validation(
     rows: Rows,
     candidates: Sequence[Callable[[], Posterior]],
     scales: Sequence[float] | None,
+    loss_per_row: float | None = None,
 ) -> tuple[int, float]:
     """Pick the posterior (each built with λ = 1, on one basis) and λ with the best held-out NLL.
 
@@ -122,6 +123,7 @@ def by_validation(
         rows: Validation rows.
         candidates: Builders of the posteriors to compare, widest first.
         scales: The λ of each candidate, or None to fit it.
+        loss_per_row: How much NLL a wider posterior may cost; by default 0.5 over all rows.
     """
     likelihood, basis = design.likelihood, candidates[0]().basis
     sums = torch.zeros(len(candidates), 2, dtype=torch.float64)  # squared scores; the other terms
@@ -144,9 +146,9 @@ def by_validation(
     scale: Tensor = sums[:, 0] / count if scales is None else sums.new_tensor(scales)
     scale = scale.clamp_min(1e-300)
     deviance = sums[:, 0] / scale + count * scale.log() + sums[:, 1]
-    # Familiar rows are often classified best with no variance at all, which would leave none for
-    # unfamiliar ones. So classes get the widest posterior that the rows cannot tell from the best.
-    allowance = 0 if isinstance(likelihood, Gaussian) else 1
+    # Familiar rows are often predicted best with no variance at all, which would leave none for
+    # unfamiliar ones. So take the widest posterior that the rows cannot tell from the best.
+    allowance = 1 if loss_per_row is None else 2 * count * loss_per_row
     best = int((deviance <= deviance.min() + allowance).nonzero()[0])
     # A λ fitted to few rows is itself uncertain; this widens it about as Student's t would.
     widening = count / max(count - 4, count / 2) if scales is None else 1

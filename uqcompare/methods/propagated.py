@@ -42,7 +42,7 @@ class Propagated(Predictor):
     @classmethod
     def of(cls, estimate: Estimate, likelihood: Likelihood, samples: int, rows: Rows) -> Self:
         fitted = cls(estimate, likelihood, samples)
-        leverage = torch.cat([fitted.leverage(x) for x in rows.spaced(USUAL_ROWS)])
+        leverage = torch.cat([fitted.leverage(x) for x, _ in rows.spaced(USUAL_ROWS).blocks(1)])
         fitted.usual_leverage = float(leverage.nan_to_num(posinf=0).max())
         return fitted
 

@@ -26,6 +26,9 @@ MOST_DRAWN = 2**28  # numbers in all the weight draws of one model: 1 GB
 class Variational(Method):
     """A normal posterior for every weight, trained on the mean NLL plus KL/N.
 
+    The KL term is brought in over the first half of training. With a variance head, the NLL is
+    weighted as for the other methods (the β-NLL); otherwise the objective is exactly the ELBO.
+
     With ``from_trained`` this is MOPED: a Bayesian copy of the network is trained, with the given
     weights as its prior mean and its starting point.
 

@@ -88,7 +88,8 @@ def train_adam(
             outputs, pullback = run(x)
             for_outputs = likelihood.training_gradient(outputs, y, noise)
             gradient = pullback(alignment.add_to(for_outputs, outputs, y))
-            gradient.add_(network.penalty_gradient(theta, weight_decay), alpha=batch / rows)
+            share = min(1, (step + 1) / (network.penalty_warm_up * steps + 1)) * batch / rows
+            gradient.add_(network.penalty_gradient(theta, weight_decay), alpha=share)
             optimiser.step(gradient)
             total += theta
             if (end - step - 1) * batch < RESIDUAL_ROWS:

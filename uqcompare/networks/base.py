@@ -36,6 +36,8 @@ class Network(ABC):
     """
     learning_rate: float
     """Adam's default step size for this architecture."""
+    penalty_warm_up: float = 0
+    """The share of the steps over which the penalty on the weights is brought in."""
     row_cost: int
     """About how many numbers one row of one slice keeps in memory."""
 

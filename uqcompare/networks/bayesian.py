@@ -36,6 +36,10 @@ class MeanField(Network):
             δ times their size the starting standard deviation.
     """
 
+    # Under the full KL term from the start, the weights go back to the prior before they have
+    # learnt anything, and on few rows the network stays a flat line.
+    penalty_warm_up = 0.5
+
     def __init__(
         self, base: Network, prior_std: float, moped: tuple[Tensor, float] | None = None
     ) -> None:

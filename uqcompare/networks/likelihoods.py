@@ -19,8 +19,7 @@ from uqcompare.distributions import Categorical, Continuous, Mixture, Normal, Qu
 
 LEAST_STD = 1e-4  # in units of the target's standard deviation
 BETA = 0.5  # of the β-NLL: see Heteroscedastic.training_gradient
-SHARED_SLOPE = 0.5
-FLOOR_QUANTILE = 0.2
+FLOOR_QUANTILE = 0.2  # see least_variance
 
 
 @dataclass
@@ -128,7 +127,7 @@ class Heteroscedastic(Gaussian):
         return torch.cat([(z / divisor).mT, (for_std / divisor).mT], dim=-2).mT
 
     def settle(self, noise: Tensor, outputs: Tensor, y: Tensor) -> Tensor:
-        return least_variance(noise, self.std(outputs), y)
+        return least_variance(noise, self.std(outputs)[..., None], y)[..., 0]
 
     def whiten(self, outputs: Tensor, noise: Tensor, derivatives: Tensor) -> Tensor:
         precision = 1 / self.std(outputs)
@@ -192,29 +191,30 @@ class Pinball(Likelihood):
         self._z = torch.from_numpy(ndtri(self.levels))
         above = torch.arange(count)[:, None] > torch.arange(count - 1)
         # Quantile i is the middle one plus or minus the steps that lie between them.
-        steps = (above.double() - above[middle].double()) * self._z.diff()
-        # Each slope borrows from the others: one that fell to 0 would make the density a spike.
-        self._steps = (1 - SHARED_SLOPE) * steps + SHARED_SLOPE * steps.mean(dim=1, keepdim=True)
+        self._steps = (above.double() - above[middle].double()) * self._z.diff()
         self._weights = (self._z.square() / 2).exp() * (2 * np.pi) ** 0.5 / count
 
     @property
     def width(self) -> int:
         return self.size * len(self.levels)
 
-    def quantiles(self, outputs: Tensor, least_slope: Tensor | float = 0) -> Tensor:
-        """The quantiles (S, n, K, levels). A slope is the rise per unit of normal score."""
-        raw = outputs[..., self.size :].unflatten(-1, (self.size, -1))
-        slopes = (functional.softplus(raw) + LEAST_STD).clamp_min(least_slope)
+    def slopes(self, outputs: Tensor) -> Tensor:
+        """The rise per unit of normal score between levels (..., K, levels - 1)."""
+        return (
+            functional.softplus(outputs[..., self.size :].unflatten(-1, (self.size, -1)))
+            + LEAST_STD
+        )
+
+    def quantiles(self, outputs: Tensor, least_slopes: Tensor | float = 0) -> Tensor:
+        """The quantiles (S, n, K, levels)."""
+        slopes = self.slopes(outputs).clamp_min(least_slopes)
         return self.mean(outputs)[..., None] + slopes @ self._steps.to(outputs).T
 
     def settle(self, noise: Tensor, outputs: Tensor, y: Tensor) -> Tensor:
-        values = self.quantiles(outputs)
-        return least_variance(
-            noise, (values[..., -1] - values[..., 0]) / (self._z[-1] - self._z[0]), y
-        )
+        return least_variance(noise, self.slopes(outputs), y)
 
     def distribution(self, outputs: Tensor, noise: Tensor) -> Quantiles:
-        values = self.quantiles(outputs, noise.sqrt()[..., None]).mean(dim=0)
+        values = self.quantiles(outputs, noise.sqrt()).mean(dim=0)
         return Quantiles(self.levels, values.squeeze(1).double().cpu().numpy())
 
     def _signs(self, excess: Tensor) -> Tensor:
@@ -233,7 +233,7 @@ class Pinball(Likelihood):
 
 
 def least_variance(noise: Tensor, stds: Tensor, y: Tensor) -> Tensor:
-    """The least variance that a row may be given: the greater of two floors.
+    """The least square that each of a row's spreads (n, K, ·) may have: the greater of two floors.
 
     A network's smallest variances are its most overfitted, and fall further on new rows. So one
     floor is a low quantile of those on the training rows. And on a target that comes in steps
@@ -243,7 +243,7 @@ def least_variance(noise: Tensor, stds: Tensor, y: Tensor) -> Tensor:
     gaps = y.sort(dim=0).values.diff(dim=0)
     step = gaps.where(gaps > 0, torch.inf).amin(dim=0)
     rounding = (step.square() / 12).minimum(noise / 4)
-    return rounding.maximum(stds.quantile(FLOOR_QUANTILE, dim=0).square()).to(noise)
+    return rounding[..., None].maximum(stds.quantile(FLOOR_QUANTILE, dim=0).square()).to(noise)
 
 
 def _array(values: Tensor) -> np.ndarray:

@@ -50,14 +50,14 @@ class Rows:
         if waiting:
             yield _joined(waiting)
 
-    def spaced(self, most: int) -> list[Tensor]:
-        """At most about this many inputs, evenly spaced over all batches."""
+    def spaced(self, most: int) -> Self:
+        """At most about this many rows, evenly spaced over all batches."""
         stride = math.ceil(sum(len(x) for x, _ in self.batches()) / most)
         seen, picked = 0, []
         for x, y in self.batches():
             picked.append((x[-seen % stride :: stride], y[-seen % stride :: stride]))
             seen += len(x)
-        return [x for x, _ in Rows(lambda: picked).blocks(1) if len(x)]
+        return type(self)(lambda: [pair for pair in picked if len(pair[0])])
 
     def whole(self) -> tuple[Tensor, Tensor]:
         """All inputs and all targets."""

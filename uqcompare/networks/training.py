@@ -30,7 +30,8 @@ class Training(BaseEstimator):
         lm_steps: The most Levenberg-Marquardt steps.
         calibration_loss: ``"avuc"`` (classification) or ``"eauc"`` (regression), added to the
             loss after a warm-up that sets its thresholds.
-        calibration_weight: The weight β of that loss.
+        calibration_weight: The weight β of that loss, against an NLL that is summed over the
+            outputs. With many outputs, raise it in proportion.
     """
 
     optimizer: str = "adam"
