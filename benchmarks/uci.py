@@ -13,7 +13,7 @@ from benchmarks.common import record, standard_splits
 
 SPLITS = {
     "yacht": 20, "concrete": 20, "energy": 20, "wine-red": 20,
-    "kin8nm": 5, "naval": 5, "power": 5, "protein": 2,
+    "kin8nm": 5, "naval": 5, "power": 20, "protein": 2,
 }  # fmt: skip
 
 

@@ -162,6 +162,19 @@ def test_duplicates_subgroups_and_shift():
     assert 85 < float(re.match(r"(.*)% of test rows are duplicates", twice.notes[0])[1]) < 95
 
 
+def test_a_held_out_class_leaves_the_row_numbers_alone(labelled, quick):
+    X, y = labelled
+    result = uq.compare(
+        X,
+        y,
+        ["baseline"],
+        splits=[(range(80), range(80, 120))],
+        hold_out_class="mid",
+        training=quick,
+    )
+    assert result.splits[0][1].tolist() == [row for row in range(80, 120) if y[row] != "mid"]
+
+
 def test_a_held_out_class_is_never_trained_on(quick):
     X, y = uq.datasets.load("penguins")
     result = uq.compare(X, y, ["fisher"], splits=2, hold_out_class="Chinstrap", training=quick)
@@ -201,6 +214,7 @@ def test_a_failed_method_is_shown_and_the_others_finish(numbers):
         ({"splits": [(range(60), [500])]}, "outside"),
         ({"splits": 0}, "number of splits"),
         ({"splits": "many"}, "splits must be"),
+        ({"groups": np.arange(120) % 6, "splits": uq.splits.TimeOrder()}, "both sides"),
         ({"groups": "town"}, "Unknown column"),
         ({"task": "classification"}, "continuous"),
     ],

@@ -172,6 +172,23 @@ def test_factories_are_sized_to_the_likelihood(numbers, quick):
         assert model.network_.head.out_features == width and len(model.networks_) == 5
 
 
+def test_a_module_that_squeezes_predicts_one_row(numbers, quick):
+    class Squeezing(Residual):
+        def forward(self, x):
+            return super().forward(x).squeeze()
+
+    X, y = numbers
+    model = uq.Regressor("quantile", network=Squeezing(), training=quick).fit(X, y)
+    assert model.predict(X[:1]) == pytest.approx(model.predict(X)[:1], rel=1e-5)
+
+
+def test_a_classifier_that_ends_in_a_softmax_is_refused(labelled):
+    with pytest.raises(uq.InputError, match="logits are needed"):
+        uq.Classifier(network=torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Softmax(1))).fit(
+            *labelled
+        )
+
+
 def test_frozen_layers_keep_their_weights(numbers, quick):
     network = Residual()
     network.first.requires_grad_(False)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from architectures import Recurrent, example
@@ -120,6 +121,25 @@ def test_without_validation_rows_a_good_classifier_does_not_turn_timid():
         < uq.metrics.nll(y[1::2], plain.predict_distribution(X[1::2])) + 0.06
     )
     assert p.mutual_information.mean() > 0.01
+
+
+def test_columns_are_matched_by_name_also_in_inference_mode():
+    x, y = simulate(50, 0)
+    X = pd.DataFrame(x.numpy(), columns=list("abcd"))
+    net = trained(1)
+    with torch.inference_mode():
+        model = uq.from_trained(net, X, y, method=uq.Fisher(1, 1))
+        found = model.predict_distribution(X[list("dcba")])
+    assert np.array_equal(found.std, model.predict_distribution(x).std)
+
+
+def test_the_noise_does_not_collapse_when_parameters_outnumber_rows():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(120, 60))
+    y = X[:, 0] + 0.3 * rng.normal(size=120)
+    for seed in range(5):
+        model = uq.Regressor(random_state=seed).fit(X, y)
+        assert uq.metrics.coverage(y, model.predict_distribution(X)) > 0.85
 
 
 def test_whole_numbers_are_floats_to_a_network_that_takes_no_tokens():

@@ -7,7 +7,7 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
-from architectures import Residual, example
+from architectures import Residual, Tied, example
 
 import uqcompare as uq
 from uqcompare.methods import METHODS
@@ -104,8 +104,9 @@ def test_a_module_that_was_adapted_for_training_loads(method, numbers, tmp_path)
     assert np.array_equal(
         answer(uq.load(tmp_path / "m.uq", Residual()), numbers[0]), answer(model, numbers[0])
     )
-    with pytest.raises(uq.InputError, match="does not match"):
-        uq.load(tmp_path / "m.uq", torch.nn.Linear(3, 1))
+    for other in (torch.nn.Linear(3, 1), Tied()):
+        with pytest.raises(uq.InputError, match="does not match"):
+            uq.load(tmp_path / "m.uq", other)
 
 
 @pytest.mark.parametrize("name", json.loads((SAVED / "expected.json").read_text()))

@@ -90,6 +90,7 @@ def test_every_form_gives_the_clean_table(form, read):
         (TEXT.replace("town", "price"), "Two columns"),
         (TEXT.replace("price", "cost"), "Unknown column"),
         (HEADER, "no rows"),
+        (TEXT.replace("80.25", "1,080.25"), "Line 3 has more cells"),
         ("rooms,price\n" + "1,2\n2,3\n" * 10 + "three,4", "line 22 has 'three'"),
         (TEXT + "1,a,2024-01-01,2\n" * 100 + "1,5,a,2024-01-01,2", "Line 110 has 5 cells"),
         (TEXT.replace("Köln", '"Köln', 1).replace('"Oslo, N"', "Oslo"), "never closed"),
@@ -117,6 +118,13 @@ def test_options_settle_each_guess(read):
         == ["category"] * 2
     )
     assert "column_1" in read(CLEAN.to_csv(), keep=["column_1"]).X
+
+
+def test_what_only_looks_like_a_total_a_comment_or_a_gap(read):
+    text = '# of stars,area,price\nGood,1.688,1\nNA,"5,5",2\nAverage,2.000,4\n'
+    data = read(text, category=["# of stars"])
+    assert data.X.to_numpy().tolist() == [["Good", 1688], ["NA", 5.5], ["Average", 2000]]
+    assert len(read(text.replace("Average", "Poor") + "Total,9,7\nAverage,3,2\n").X) == 3
 
 
 def test_what_is_left_out_is_said(read):

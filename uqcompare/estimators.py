@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils import Tags
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 
 from uqcompare import methods
 from uqcompare.arrays import Array, to_numpy
@@ -29,7 +29,7 @@ from uqcompare.methods.propagated import Propagated
 from uqcompare.networks.mlp import MLP
 from uqcompare.networks.rows import loader_batches
 from uqcompare.networks.training import Training
-from uqcompare.tables.features import as_table
+from uqcompare.tables.features import as_table, by_name
 from uqcompare.tables.targets import Labels, Scaling, class_labels, regression_targets
 
 
@@ -93,6 +93,8 @@ class Estimator(BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Train on these rows."""
         options = Options.of(self, self._classification)
+        if isinstance(X, DataLoader):
+            raise InputError("fit takes all rows at once. Only from_trained takes a DataLoader.")
         table = as_table(X)
         targets = class_labels(y) if self._classification else regression_targets(y)
         if self._classification and to_numpy(y).ndim == 2:
@@ -140,17 +142,21 @@ class Estimator(BaseEstimator):
         """The inputs that the network gets for these rows."""
         fitted, device = self._fitted, resolve_device(self.device)
         if isinstance(X, DataLoader):
+            if X.drop_last or isinstance(X.sampler, RandomSampler):
+                raise InputError(
+                    "This DataLoader shuffles or drops rows. Predict from one that does not."
+                )
             return torch.cat([self.encode(batch[0]) for batch in loader_batches(X)])
         if fitted.encoder is not None:
             table = as_table(X)
-            by_name = hasattr(table, "columns") and fitted.encoder.names is not None
-            if not by_name and table.shape[1] != self.n_features_in_:
+            named = hasattr(table, "columns") and fitted.encoder.names is not None
+            if not named and table.shape[1] != self.n_features_in_:
                 raise InputError(
                     f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                     f"{self.n_features_in_} features as input. Pass the columns it was fitted on."
                 )
             return to_inputs(fitted.encoder, table, device)
-        x = to_inputs(None, X, device, fitted.tokens)
+        x = to_inputs(None, by_name(X, fitted.names), device, fitted.tokens)
         if x.ndim != len(fitted.row_shape) + 1:
             raise InputError(
                 f"X has shape {tuple(x.shape)}, but each training row had shape "
@@ -158,6 +164,7 @@ class Estimator(BaseEstimator):
             )
         return x
 
+    @torch.inference_mode(False)
     def _predict(self, X: Any) -> Any:
         x = self.encode(X)
         try:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import Dataset
 
 from uqcompare import calibration, limits, methods
 from uqcompare.arrays import Array, check_finite, check_lengths
@@ -19,7 +20,7 @@ from uqcompare.networks.base import Network, seeded
 from uqcompare.networks.likelihoods import Gaussian, Heteroscedastic, Likelihood, Pinball, Softmax
 from uqcompare.networks.mlp import MLP, StackedMLP
 from uqcompare.networks.modules import ModuleNetwork
-from uqcompare.networks.recipe import Recipe
+from uqcompare.networks.recipe import Recipe, check_module
 from uqcompare.networks.slices import Problem
 from uqcompare.networks.training import Training
 from uqcompare.tables.features import Encoder, take_rows
@@ -41,6 +42,8 @@ class Fitted:
     likelihood: str
     optimizer: str
     calibrator: Any = None
+    names: list[str] | None = None
+    """With no encoder, the columns that a DataFrame is put in the order of."""
     tokens: bool = False
     """Whether whole numbers reach the network as they are, and not as floats."""
     reading: dict[str, Any] = field(default_factory=dict)
@@ -116,6 +119,7 @@ class Options:
             network = ModuleNetwork(
                 self.network, Recipe(example, outputs, self.method.needs_dropout)
             )
+            check_module(network.template, example, self.classification)
             plain = isinstance(self.network, nn.Module) and example.ndim == 2
             return (plain and StackedMLP.equal_to(network.template)) or network
         if example.ndim > 2:
@@ -145,6 +149,7 @@ class _Prepared:
     spared: tuple[Tensor, Array] | None
 
 
+@torch.inference_mode(False)
 def fit_together(options: Options, sets: Sequence[TrainingSet]) -> list[Fitted]:
     """Fit one model for each training set. Sets of equal shape train as one stack."""
     prepared = [_prepare(options, training_set) for training_set in sets]
@@ -207,6 +212,8 @@ def to_inputs(
     """Encode rows, or with no encoder check them and pass them on as they are."""
     if encoder is not None:
         return torch.from_numpy(encoder.transform(X)).to(device)
+    if isinstance(X, Dataset):
+        raise InputError("X is a torch Dataset. Wrap it in a DataLoader.")
     if not isinstance(X, Tensor):
         array = np.asarray(X)
         if array.dtype.kind not in "fiub":
@@ -216,7 +223,8 @@ def to_inputs(
         raise InputError(f"X has shape {tuple(X.shape)}. Pass at least one row.")
     if not X.sum().isfinite():
         check_finite(X.detach().double().cpu().numpy(), "X")
-    return X.detach().to(device, X.dtype if tokens or X.is_floating_point() else torch.float64)
+    dtype = X.dtype if tokens or X.is_floating_point() else torch.float64
+    return X.detach().to(device, dtype, copy=X.is_inference())
 
 
 @cache

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from uqcompare.calibration import Calibrator
 from uqcompare.curvature.estimate import Estimate
@@ -24,7 +25,7 @@ from uqcompare.networks.base import seeded
 from uqcompare.networks.likelihoods import Gaussian, Heteroscedastic, Logistic, Pinball, Softmax
 from uqcompare.networks.mlp import MLP, StackedMLP
 from uqcompare.networks.modules import ModuleNetwork
-from uqcompare.networks.recipe import Recipe, Source
+from uqcompare.networks.recipe import Recipe, Source, module_dtype
 from uqcompare.networks.training import Training
 from uqcompare.storage import codec
 from uqcompare.storage.predictions import PREDICTIONS
@@ -80,8 +81,19 @@ def load(path: FilePath, network: Any = None, device: Any = "cpu") -> Any:
     return estimator(**settings, device=str(place)).adopt(fitted)
 
 
+@torch.no_grad()
+def _probe(module: nn.Module, recipe: Recipe) -> Tensor:
+    """The outputs for two fixed rows, which tell architectures of the same shapes apart."""
+    x = torch.cat([recipe.example] * 2)
+    if x.is_floating_point():
+        x = (1 + torch.arange(x.numel(), device=x.device).sin()).view_as(x).to(module_dtype(module))
+    return module(x).double()
+
+
 def _kinds(sources: Iterator[Source | None]) -> dict[type, codec.Kind]:
-    def rebuild(recipe: Recipe, state: dict[str, Tensor], trainable: list[str]) -> ModuleNetwork:
+    def rebuild(
+        recipe: Recipe, state: dict[str, Tensor], trainable: list[str], probe: Tensor
+    ) -> ModuleNetwork:
         source = next(sources, None)
         if source is None:
             raise InputError(
@@ -96,6 +108,10 @@ def _kinds(sources: Iterator[Source | None]) -> dict[type, codec.Kind]:
             module.load_state_dict(state)
         except RuntimeError as error:
             raise InputError(f"That module does not match the saved one. {error}") from error
+        if (_probe(module, recipe) - probe).norm() > 1e-3 * probe.norm():
+            raise InputError(
+                "That module does not match the saved one: it computes something else."
+            )
         for name, parameter in module.named_parameters():
             parameter.requires_grad_(name in trainable)
         return ModuleNetwork(module, recipe)
@@ -106,6 +122,7 @@ def _kinds(sources: Iterator[Source | None]) -> dict[type, codec.Kind]:
             "recipe": network.recipe,
             "state": dict(network.template.state_dict()),
             "trainable": trainable,
+            "probe": _probe(network.template, network.recipe),
         }
 
     own = {cls: codec.by_fields(cls) for cls in _DATACLASSES}

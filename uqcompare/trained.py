@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
@@ -16,15 +17,16 @@ from uqcompare.errors import InputError, check_choice
 from uqcompare.estimators import Classifier, Regressor
 from uqcompare.fitting import Fitted, resolve_device, resolve_seed, to_inputs
 from uqcompare.methods.base import Trained
-from uqcompare.networks.base import Network, cast
 from uqcompare.networks.likelihoods import Gaussian, Likelihood, Logistic, Softmax
 from uqcompare.networks.modules import works, wrap
-from uqcompare.networks.recipe import module_dtype
+from uqcompare.networks.recipe import Recipe, check_module
 from uqcompare.networks.rows import Rows, loader_batches
 from uqcompare.networks.training import Training
+from uqcompare.tables.features import by_name
 from uqcompare.tables.targets import Labels, Scaling, class_labels, regression_targets
 
 
+@torch.inference_mode(False)
 def from_trained(
     network: nn.Module | list[nn.Module],
     X: Any,
@@ -75,6 +77,7 @@ def from_trained(
     training = training or Training(epochs=20, validation_fraction=0)
     training.check()
 
+    names = list(map(str, X.columns)) if isinstance(X, pd.DataFrame) else None
     read = partial(_rows, classification=classification, device=place)
     whole = read(X, y, tokens=True).first[:2]
     tokens = not whole.is_floating_point() and works(
@@ -83,7 +86,9 @@ def from_trained(
     read = partial(read, tokens=tokens)
     first = read(X, y).first
     networks = [wrap(module, first) for module in modules]
-    widths = {_checked_width(*pair, first[:2], classification) for pair in networks}
+    widths = {
+        check_module(stack.module(theta), first[:2], classification) for stack, theta in networks
+    }
     if len(widths) > 1:
         raise InputError(f"The networks give different numbers of outputs: {sorted(widths)}.")
     width = widths.pop()
@@ -96,12 +101,9 @@ def from_trained(
     pair = (validation, None) if isinstance(validation, DataLoader) else validation
     if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
         raise InputError("validation must be a pair (X_val, y_val), or a DataLoader.")
-    held = None if pair is None else read(pair[0], pair[1], width=width)
-    if held is not None and held.first.ndim <= 2 and held.first.shape[1:] != first.shape[1:]:
-        raise InputError(
-            f"The validation rows have shape {tuple(held.first.shape[1:])} and the training rows "
-            f"{tuple(first.shape[1:])}. Pass the same columns."
-        )
+    held = None if pair is None else read(by_name(pair[0], names), pair[1], width=width)
+    if held is not None:
+        Recipe(held.first[:1]).width(networks[0][0].module(networks[0][1]))  # it must take them
     rows = read(X, y, width=width)
     trained = Trained(networks, likelihood, rows, held, training, resolve_seed(random_state))
     fitted = Fitted(
@@ -112,6 +114,7 @@ def from_trained(
         likelihood.name,
         "",
         tokens=tokens,
+        names=names,
     )
     estimator = Classifier if classification else Regressor
     return estimator(method, device=str(place), random_state=random_state).adopt(fitted)
@@ -154,19 +157,3 @@ def _rows(
             yield checked(*batch)
 
     return Rows(batches)
-
-
-def _checked_width(network: Network, theta: Tensor, x: Tensor, classification: bool) -> int:
-    """Count a network's outputs, and refuse probabilities where logits are needed."""
-    module = network.module(theta)
-    with torch.enable_grad():
-        outputs = module(cast(x, module_dtype(module)))
-    step = outputs.grad_fn
-    while step is not None and step.name().startswith(("View", "Squeeze", "Select", "Unsafe")):
-        step = step.next_functions[0][0]
-    if classification and step is not None and step.name().startswith(("Softmax", "Sigmoid")):
-        raise InputError(
-            "The network returns probabilities, and logits are needed. Pass it without its final "
-            "softmax or sigmoid."
-        )
-    return int(outputs[0].numel())

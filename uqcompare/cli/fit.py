@@ -55,6 +55,7 @@ def fit(
     model = estimator(method, **o.model_options(given)).fit(data.X, data.y)
     model.fitted_.reading = {
         "na": list(table.format.na),
+        "decimal": table.format.decimal or table.usual_decimal,
         "day_first": table.format.day_first,
         "outputs": list(data.y.columns) if data.y.ndim > 1 else [],
     }

@@ -12,12 +12,12 @@ CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 def say(line: str = "", error: bool = False) -> None:
     """Print one line, wrapped between words on a terminal."""
     stream = sys.stderr if error else sys.stdout
-    line = CONTROL.sub(" ", line)
+    line, encoding = CONTROL.sub(" ", line), stream.encoding or "utf-8"
     if stream.isatty():
         line = textwrap.fill(
             line, shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False
         )
-    print(line.encode(stream.encoding, "replace").decode(stream.encoding), file=stream, flush=True)
+    print(line.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
 
 
 def show_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> None:

@@ -63,6 +63,7 @@ def predict(
     form.na = [*form.na, *reading.get("na", ())]
     form.day_first = reading.get("day_first") if day_first is None else day_first
     table = uq.tables.read_table(file, form)
+    table.usual_decimal = reading.get("decimal")
     if encoder is not None and encoder.names is not None:
         X = columns_like(
             table, dict(zip(encoder.names, encoder.kinds, strict=True)), encoder.categories

@@ -45,6 +45,13 @@ class Protocol:
         if not pairs:
             raise InputError("There are no splits. Pass at least one.")
         pairs = [_checked(pair, i, len(y)) for i, pair in enumerate(pairs)]
+        if groups is not None and hasattr(splits, "split"):
+            codes = pd.factorize(groups)[0]
+            if any(np.isin(codes[test], codes[train]).any() for train, test in pairs):
+                raise InputError(
+                    f"{type(splits).__name__} puts some groups on both sides of a split. Use a "
+                    "count of splits or a splitter such as GroupKFold, or leave groups out."
+                )
         if isinstance(splits, TimeOrder | TimeSeriesSplit | Gap):
             unit = "blocks"
         elif len(pairs) > 1:
@@ -52,6 +59,11 @@ class Protocol:
         else:
             unit = "rows" if groups is None else "groups"
         return cls(pairs, _describe(splits, len(pairs), groups), unit, groups)
+
+    def keep(self, used: Array) -> None:
+        """Take the rows that are not marked as used out of every split."""
+        pairs = ((train[used[train]], test[used[test]]) for train, test in self.splits)
+        self.splits = [_checked(pair, i, len(used)) for i, pair in enumerate(pairs)]
 
     @property
     def test_rows(self) -> Array:

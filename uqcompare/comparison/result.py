@@ -44,7 +44,6 @@ class Comparison:
     study: Study
     protocol: Protocol
     by: Array | None
-    rows: Array
 
     @classmethod
     def of(
@@ -55,7 +54,6 @@ class Comparison:
         outcomes: list[Outcome],
         settings: dict[str, Any],
         by: Array | None,
-        rows: Array,
     ) -> "Comparison":
         """Gather the outcomes of all jobs.
 
@@ -107,7 +105,6 @@ class Comparison:
             study,
             protocol,
             by,
-            rows,
         )
 
     @property
@@ -136,7 +133,7 @@ class Comparison:
             m: np.concatenate(list(map(metric, self.targets, ps)))
             for m, ps in self.predictions.items()
         }
-        return pd.DataFrame(table, index=pd.Index(self.rows[self.protocol.test_rows], name="row"))
+        return pd.DataFrame(table, index=pd.Index(self.protocol.test_rows, name="row"))
 
     def differences(self, metric: str = "nll", level: float = 0.95) -> pd.DataFrame:
         """Paired differences between all methods, with intervals and Holm-adjusted p-values.
@@ -214,7 +211,7 @@ class Comparison:
             for split, ((_, test), y, p) in enumerate(
                 zip(self.splits, self.targets, predictions, strict=True)
             ):
-                keys = pd.DataFrame({"method": method, "split": split, "row": self.rows[test]})
+                keys = pd.DataFrame({"method": method, "split": split, "row": test})
                 names = [f"target_{k}" for k in range(y.shape[1])] if y.ndim > 1 else ["target"]
                 tables.append(
                     pd.concat([keys, pd.DataFrame(y, columns=names), prediction_table(p)], axis=1)

@@ -66,7 +66,8 @@ def compare(
         splits: A count of random 90/10 splits, a splitter from ``uq.splits`` or scikit-learn, or a
             list of (train, test) row numbers.
         groups: Each row's group, or a column's name. A group is never split.
-        test: A separate ``(X, y)`` to test on, in place of ``splits``.
+        test: A separate ``(X, y)`` to test on, in place of ``splits``. Arrays of ``groups`` and
+            ``by`` then run over the training rows and then these.
         task: ``"regression"`` or ``"classification"``. By default, text, two whole numbers, and up
             to ten whole numbers counted from 0 or 1 are classes.
         network: As for the estimators, and alike for all methods.
@@ -99,35 +100,27 @@ def compare(
     X, y = as_table(X), read_target(y)
     check_lengths(X=X, y=y)
     if test is not None:
-        if groups is not None and np.ndim(groups) and len(groups) != len(X) + len(test[0]):
-            raise InputError(
-                "With test=, give groups as a column's name, or for both sets of rows."
-            )
+        if not isinstance(test, tuple | list) or len(test) != 2:
+            raise InputError("test must be a pair (X_test, y_test).")
         trained_on = len(X)
         X, y = _joined(X, as_table(test[0])), np.concatenate([y, read_target(test[1])])
         check_lengths(X=X, y=y)
-        in_test = np.arange(len(X)) >= trained_on
+        splits = [np.split(np.arange(len(X)), [trained_on])]
     groups, by = (None if key is None else column_of(X, key) for key in (groups, by))
     if groups is not None and pd.isna(groups).any():
         raise InputError("Some rows have no group. Drop them, or give each a group of its own.")
-    kept = np.arange(len(y))
+    used = np.ones(len(y), bool)
     if hold_out_class is not None:
         if unfamiliar is not None or task != "classification":
             raise InputError("hold_out_class is for classification, and in place of unfamiliar.")
         check_choice("class", hold_out_class, Labels.fit(y).classes.tolist())
-        unfamiliar, kept = (
-            take_rows(X, np.flatnonzero(y == hold_out_class)),
-            kept[y != hold_out_class],
-        )
-        X, y, groups, by = (
-            None if part is None else take_rows(part, kept) for part in (X, y, groups, by)
-        )
-    if test is not None:
-        splits = [(~in_test[kept], in_test[kept])]
+        used = y != hold_out_class
+        unfamiliar = take_rows(X, np.flatnonzero(~used))
 
     seed = resolve_seed(random_state)
-    study = _study(X, y, task, seed, shift, unfamiliar)
+    study = _study(X, y, used, task, seed, shift, unfamiliar)
     protocol = Protocol.of(splits, X, y, groups, seed)
+    protocol.keep(used)
     if test is not None:
         protocol.description = "a separate test set"
     options = {
@@ -155,7 +148,7 @@ def compare(
         "network": network or MLP(),
         "random_state": random_state,
     }
-    result = Comparison.of(study, protocol, jobs, outcomes, settings, by, kept)
+    result = Comparison.of(study, protocol, jobs, outcomes, settings, by)
     if len(result.failures) == len(models):
         raise InputError(
             "No method could be fitted. " + " ".join(dict.fromkeys(result.failures.values()))
@@ -179,7 +172,7 @@ def _joined(X: Any, more: Any) -> Any:
 
 
 def _study(
-    X: Any, y: Array, task: str, seed: int, shift: Sequence[float], unfamiliar: Any
+    X: Any, y: Array, used: Array, task: str, seed: int, shift: Sequence[float], unfamiliar: Any
 ) -> Study:
     """Refuse now what would make every method fail later. Nothing that is fitted here is kept."""
     if len(y) < limits.LEAST_ROWS_TO_COMPARE:
@@ -187,7 +180,7 @@ def _study(
             f"Too few rows: there are {len(y)}, and a comparison needs at least "
             f"{limits.LEAST_ROWS_TO_COMPARE}."
         )
-    target = Labels.fit(y) if task == "classification" else Scaling.fit(y)
+    target = Labels.fit(y[used]) if task == "classification" else Scaling.fit(y)
     unfamiliar = None if unfamiliar is None else as_table(unfamiliar)
     if X.ndim == 2:
         encoder = Encoder.fit(X)

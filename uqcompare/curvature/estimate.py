@@ -135,7 +135,9 @@ def _regularised(
     spectrum = plan.spectrum(each)
     level = 1.0 if isinstance(given, Tensor) else given
     if validation and (level is None or scale is None):
-        ridge, scale = _on_validation(spectrum, design, validation, level, scale)
+        ridge, scale = _on_validation(
+            spectrum, design, validation, level, scale, rss / design.equations
+        )
     elif level is None:
         ridge, scale = _on_training(spectrum, plan, rss, scale)
     else:
@@ -150,7 +152,12 @@ def _regularised(
 
 
 def _on_validation(
-    spectrum: Spectrum, design: Design, rows: Rows, prior: float | None, scale: float | None
+    spectrum: Spectrum,
+    design: Design,
+    rows: Rows,
+    prior: float | None,
+    scale: float | None,
+    least: float,
 ) -> tuple[float, float]:
     ridges = tuning.ridge_grid(spectrum)
     scales = None if scale is None else [scale] * len(ridges)
@@ -159,7 +166,7 @@ def _on_validation(
         scales = [float(errors.mean()) / count * 10 ** (i / 20) for i in range(4, -81, -1)]
         ridges = [prior * each for each in scales]
     candidates = [partial(spectrum.posterior, ridge, 1.0) for ridge in ridges]
-    best, scale = tuning.by_validation(design, rows, candidates, scales)
+    best, scale = tuning.by_validation(design, rows, candidates, scales, least)
     return ridges[best], scale
 
 
@@ -173,7 +180,7 @@ def _on_training(
         ridges, rows = tuning.ridge_grid(spectrum), design.rows.spaced(SAMPLE_ROWS)
         candidates = [partial(spectrum.posterior, ridge, 1.0) for ridge in ridges]
         best, _ = tuning.by_validation(
-            design, rows, candidates, [1.0] * len(ridges), design.count**-0.5
+            design, rows, candidates, [1.0] * len(ridges), loss_per_row=design.count**-0.5
         )
         return max(ridges[best], tuning.by_evidence(spectrum, design, rss, scale)[0]), 1.0
     tune = tuning.by_residuals if plan.form in EXACT else tuning.by_evidence

@@ -114,6 +114,7 @@ def by_validation(
     rows: Rows,
     candidates: Sequence[Callable[[], Posterior]],
     scales: Sequence[float] | None,
+    least: float = 1e-300,
     loss_per_row: float | None = None,
 ) -> tuple[int, float]:
     """Pick the posterior (each built with λ = 1, on one basis) and λ with the best held-out NLL.
@@ -123,6 +124,8 @@ def by_validation(
         rows: Validation rows.
         candidates: Builders of the posteriors to compare, widest first.
         scales: The λ of each candidate, or None to fit it.
+        least: The training rows' own λ, which a fitted one may not go below. With more parameters
+            than rows, held-out rows alone cannot tell the noise from the prior's variance.
         loss_per_row: How much NLL a wider posterior may cost; by default 0.5 over all rows.
     """
     likelihood, basis = design.likelihood, candidates[0]().basis
@@ -144,7 +147,7 @@ def by_validation(
                 losses = likelihood.loss(logits, part.y.expand(len(logits), -1, -1), design.noise)
                 total[1] -= 2 * (-losses).logsumexp(dim=0).sum().cpu()
     scale: Tensor = sums[:, 0] / count if scales is None else sums.new_tensor(scales)
-    scale = scale.clamp_min(1e-300)
+    scale = scale.clamp_min(least) if scales is None else scale
     deviance = sums[:, 0] / scale + count * scale.log() + sums[:, 1]
     # Familiar rows are often predicted best with no variance at all, which would leave none for
     # unfamiliar ones. So take the widest posterior that the rows cannot tell from the best.

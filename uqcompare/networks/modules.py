@@ -95,10 +95,10 @@ class ModuleNetwork(Network):
             statistics = {prefix + name: stored[name].clone() for name in self._statistics}
             _set_dropout(module, rate)
             with seeded(next_seed(stream), x.device):
-                outputs.append(_rows(functional_call(module, arrays[i] | statistics, (x[i],))))
+                outputs.append(functional_call(module, arrays[i] | statistics, (x[i],)))
             for name, moved in statistics.items():
                 stored[name.removeprefix(prefix)].copy_(moved)
-        return torch.stack(outputs)
+        return torch.stack(outputs).reshape(*x.shape[:2], -1)
 
     def dropped(self, theta: Tensor, x: Tensor, rate: float, seeds: Sequence[int]) -> Tensor:
         """Outputs (samples, n, W) of one vector with dropout on, and one mask for all rows."""
@@ -146,7 +146,7 @@ class ModuleNetwork(Network):
         return module
 
     def _call(self, module: nn.Module, theta: Tensor, x: Tensor) -> Tensor:
-        return _rows(functional_call(module, self.named(theta), (x,)))
+        return functional_call(module, self.named(theta), (x,)).reshape(len(x), -1)
 
     def _working(self, theta: Tensor) -> nn.Module:
         same = theta.dtype == module_dtype(self.template)
@@ -190,10 +190,6 @@ def quiet_vmap() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")
         yield
-
-
-def _rows(outputs: Tensor) -> Tensor:
-    return outputs.reshape(len(outputs), -1) if outputs.ndim else outputs.reshape(1, 1)
 
 
 def _reset(module: nn.Module) -> nn.Module:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 
 from uqcompare.errors import InputError
-from uqcompare.networks.base import cast
+from uqcompare.networks.base import cast, seeded
 
 Source = nn.Module | Callable[..., nn.Module]
 
@@ -29,7 +29,13 @@ class Recipe:
     def instantiate(self, source: Source) -> nn.Module:
         """Make a copy of our own from a user's module or factory."""
         module = source if isinstance(source, nn.Module) else self._call(source)
-        return copy.deepcopy(module).to(self.example.device).eval()
+        try:
+            return copy.deepcopy(module).to(self.example.device).eval()
+        except RuntimeError as error:
+            raise InputError(
+                "The network cannot be copied, because it keeps a computed tensor as an attribute. "
+                "For weight normalisation, use torch.nn.utils.parametrizations.weight_norm."
+            ) from error
 
     def build(self, source: Source) -> nn.Module:
         """Make a copy, and adapt it."""
@@ -87,6 +93,26 @@ class Recipe:
             f"This method needs {needs}, and the network does not end in an nn.Linear that could "
             "be adapted. Build it that way, or choose another method."
         )
+
+
+def check_module(module: nn.Module, x: Tensor, classification: bool) -> int:
+    """Count a module's outputs. Refuse a random one, and probabilities where logits are needed."""
+    with torch.enable_grad(), seeded(0, x.device):
+        outputs, again = (module(cast(x, module_dtype(module))) for _ in range(2))
+    if not torch.allclose(outputs, again, equal_nan=True):
+        raise InputError(
+            "The network is random even in evaluation mode. Use nn.Dropout, or pass "
+            "training=self.training to F.dropout."
+        )
+    step = outputs.grad_fn
+    while step is not None and step.name().startswith(("View", "Squeeze", "Select", "Unsafe")):
+        step = step.next_functions[0][0]
+    if classification and step is not None and step.name().startswith(("Softmax", "Sigmoid")):
+        raise InputError(
+            "The network returns probabilities, and logits are needed. Pass it without its final "
+            "softmax or sigmoid."
+        )
+    return int(outputs.numel()) // len(x)
 
 
 def module_dtype(module: nn.Module) -> torch.dtype:

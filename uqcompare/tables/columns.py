@@ -41,12 +41,14 @@ class Table:
 
     Attributes:
         notes: What was skipped or decided while reading.
+        usual_decimal: The mark to assume where the file's own numbers leave it open.
     """
 
     cells: pd.DataFrame
     format: Format
     separator: str
     notes: list[str] = field(default_factory=list)
+    usual_decimal: str | None = None
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -70,7 +72,10 @@ class Table:
         return pd.DataFrame({name: self.column(name) for name in self.names})
 
     def column(self, name: str, kind: str | None = None) -> pd.Series:
-        """One column as ``"number"``, ``"date"`` or ``"category"``; by default what it seems."""
+        """One column as ``"number"``, ``"date"`` or ``"category"``; by default what it seems.
+
+        ``"label"`` is a category in which ``NA`` and the like are labels, and not gaps.
+        """
         cells = self.cells[name]
         if (
             not pd.api.types.is_string_dtype(cells.dtype)
@@ -83,10 +88,15 @@ class Table:
         codes, distinct = pd.factorize(cells.fillna(""))
         texts = pd.Series(distinct).str.strip()
         lower = texts.str.lower()
-        texts = texts.mask(lower.isin([*GAPS, *(mark.strip().lower() for mark in self.format.na)]))
+        gaps = [""] if kind == "label" else GAPS
+        texts = texts.mask(lower.isin([*gaps, *(mark.strip().lower() for mark in self.format.na)]))
         quantities = texts.mask(lower.isin(NUMBER_GAPS)).dropna()
         rows = np.bincount(codes)[quantities.index]
-        parsed = None if kind == "category" else self._quantities(name, quantities, rows, kind)
+        parsed = (
+            None
+            if kind in ("category", "label")
+            else self._quantities(name, quantities, rows, kind)
+        )
         if parsed is None:
             # A leading apostrophe is how text that looks like a formula is kept as text.
             labels = texts.str.replace(r"^'([=+@-])", r"\1", regex=True)
@@ -106,13 +116,18 @@ class Table:
         inferred = pd.api.types.infer_dtype(cells)
         if inferred in ("datetime64", "datetime", "date"):
             return pd.to_datetime(cells)
-        if kind != "category" and inferred in ("floating", "integer", "decimal", "empty"):
+        if kind not in ("category", "label") and inferred in (
+            "floating",
+            "integer",
+            "decimal",
+            "empty",
+        ):
             return self._without_marked(cells.astype("float64"))
         return cells.astype("str").astype("category")
 
     def _plain_numbers(self, cells: pd.Series) -> pd.Series | None:
         """The quick way, for a column that is written as programs write numbers."""
-        if self.format.decimal == "," or (self.separator == ";" and not self.format.decimal):
+        if self.format.decimal == "," or (not self.format.decimal and self._may_use_commas):
             return None
         texts = pa.array(cells)
         try:
@@ -145,7 +160,11 @@ class Table:
             return self.format.decimal
         for votes in (values.decimal_votes(texts), self._decimal_votes):
             if any(votes.values()):
-                return max(votes, key=votes.__getitem__)
+                mark = max(votes, key=votes.__getitem__)
+                self.usual_decimal = self.usual_decimal or mark
+                return mark
+        if self.usual_decimal:
+            return self.usual_decimal
         doubtful = texts[texts.str.contains(r"\d[.,]\d" if self.separator == ";" else r"\d,\d")]
         if len(doubtful):
             raise InputError(
@@ -153,6 +172,13 @@ class Table:
                 "for thousands. Say which is the decimal mark with --decimal . or --decimal ,"
             )
         return "."
+
+    @cached_property
+    def _may_use_commas(self) -> bool:
+        """Whether there is any sign that 1.688 could mean 1688 in this file."""
+        head = pd.Series(self.cells.iloc[:200].to_numpy().ravel()).astype("str")
+        commas = values.decimal_votes(head[head.str.contains(",", regex=False)])[","]
+        return self.separator == ";" or self.usual_decimal == "," or commas > 0
 
     @cached_property
     def _decimal_votes(self) -> dict[str, int]:

@@ -39,6 +39,16 @@ def as_table(X: Any) -> pd.DataFrame | Array:
         raise InputError(f"{error}{hint}") from error
 
 
+def by_name(table: Any, wanted: list[str] | None) -> Any:
+    """Put a DataFrame's columns in the order of the wanted names. Anything else stays as it is."""
+    if wanted is None or not isinstance(table, pd.DataFrame) or list(table.columns) == wanted:
+        return table
+    table = table.set_axis(_names(table), axis=1)
+    if missing := [name for name in wanted if name not in table.columns]:
+        raise InputError(f"The model needs the columns {missing}, which these rows lack. Add them.")
+    return table[wanted]
+
+
 def take_rows(table: Any, rows: Array) -> Any:
     """Pick rows by position from a DataFrame, a Series or an array."""
     return table.iloc[rows] if hasattr(table, "iloc") else table[rows]
@@ -133,18 +143,7 @@ class Encoder:
 
     def _aligned(self, table: pd.DataFrame | Array) -> Any:
         if isinstance(table, pd.DataFrame) and self.names is not None:
-            names = _names(table)
-            if (
-                missing := [name for name in self.names if name not in set(names)]
-                if names != self.names
-                else []
-            ):
-                raise InputError(
-                    f"The model needs the columns {missing}, which these rows lack. Add them; "
-                    "they may hold gaps."
-                )
-            table = table if list(table.columns) == names else table.set_axis(names, axis=1)
-            return table if names == self.names else table[self.names]
+            return by_name(table, self.names)
         if table.ndim != 2 or table.shape[1] != len(self.kinds):
             raise InputError(
                 f"X has shape {table.shape}, but the training rows had {len(self.kinds)} columns."

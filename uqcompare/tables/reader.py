@@ -205,7 +205,13 @@ def _under_header(grid: pd.DataFrame, header: bool | None) -> tuple[pd.DataFrame
     usual = Counter(counts.iloc[:HEAD][::-1]).most_common(1)[0][0]
     # A header may lack a name for row labels, so it can be one cell short.
     full = (counts >= usual) | ((counts == usual - 1) & ~filled.iloc[:, 0] & (counts > 1))
-    first = (full & ~grid.iloc[:, 0].str.match("# ")).idxmax()
+    first, *later = full.index[full][:2]
+    if (
+        later
+        and grid.loc[first].iloc[0].startswith("#")
+        and not any(map(NUMBER.fullmatch, grid.loc[later[0]]))
+    ):
+        first = later[0]  # a comment that happens to hold as many separators
     titles, names = counts[counts.index < first], grid.loc[first].tolist()
     notes = [f"Skipped {_lines(titles.index)} above the table."] if len(titles) else []
 
@@ -214,6 +220,14 @@ def _under_header(grid: pd.DataFrame, header: bool | None) -> tuple[pd.DataFrame
         raise InputError(
             f"The table seems to have no header: line {first} holds numbers{short}. Pass "
             "--no-header to name columns column_1, column_2, ..., or --header if those are names."
+        )
+    beyond = (
+        filled.iloc[:, max(i for i, name in enumerate(names) if name) + 1 :].loc[first:].any(axis=1)
+    )
+    if header is not False and beyond.any():
+        raise InputError(
+            f"Line {beyond.idxmax()} has more cells than the header has names. Put quotes around "
+            "any value that holds the separator, or name every column."
         )
     body = grid.index > first if header is not False else grid.index >= first
     names = _names(names if header is not False else [""] * len(names))
@@ -226,13 +240,28 @@ def _under_header(grid: pd.DataFrame, header: bool | None) -> tuple[pd.DataFrame
     repeated = repeated[(grid.loc[repeated] == names).all(axis=1)]
     alone = leading[(counts == 1) & (usual > 2)]
     captions = alone.index[alone.str.contains(r"^#|[^\W\d]{2}.*\s")]
-    total = leading.index[-1:][
-        [bool(TOTAL.fullmatch(leading.iloc[-1])) and (leading == leading.iloc[-1]).sum() == 1]
-    ]
+    total = _totals(grid)
     for lines, what in ((repeated, "the header again"), (captions, "a caption"), (total, "totals")):
         if len(lines):
             notes.append(f"Skipped {_lines(lines)}: {what}.")
     return grid.drop(index=[*repeated, *captions, *total]), notes
+
+
+def _totals(grid: pd.DataFrame) -> pd.Index:
+    """The last lines, if they sum the others up. "Average" may also be an ordinary label."""
+    leading, lines = grid.iloc[:, 0], []
+    among_labels = not any(character.isdigit() for character in leading.iloc[0])
+    for line, label in leading.iloc[:0:-1].head(3).items():
+        doubtful = among_labels and "total" not in label.lower() and (grid.loc[line] != "").all()
+        if not TOTAL.fullmatch(label) or (leading == label).sum() > 1:
+            break
+        if (
+            lines
+            or not doubtful
+            or leading.loc[:line].tail(3).str.fullmatch("(?i)(grand )?totals?:?").any()
+        ):
+            lines.append(line)
+    return pd.Index(lines[::-1])
 
 
 def _looks_like_data(names: list[str], body: pd.DataFrame) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqcompare.errors import InputError, check_choice
 from uqcompare.files import FilePath
-from uqcompare.tables.columns import Table, folded, read_table
+from uqcompare.tables.columns import GAPS, Table, folded, read_table
 from uqcompare.tables.targets import guess_task
 
 IDENTIFIER = re.compile(r"(.*[ .#-])?(id|uuid|key|index|row|no\.?|nr|number|#)|unnamed.*")
@@ -74,7 +74,7 @@ def understand(
     notes: list[str] = []
 
     def read(name: str, kind: str | None = None) -> pd.Series:
-        column = table.column(name, "category" if name in labelled else kind)
+        column = table.column(name, "label" if name in labelled else kind)
         return column if name in labelled else _one_spelling(column, notes)
 
     y = pd.DataFrame(
@@ -129,7 +129,8 @@ def columns_like(
                 f"The column {name!r} is needed; the file has {', '.join(table.names[:30])}. "
                 "Add it; it may hold gaps."
             ) from None
-        columns[name] = table.column(source, kind)
+        literal = any(str(label).lower() in GAPS for label in labels.get(name, ()))
+        columns[name] = table.column(source, "label" if literal else kind)
         if kind == "category":
             columns[name] = spelt_like(columns[name], labels.get(name, ()))
     return pd.DataFrame(columns)
@@ -140,6 +141,7 @@ def read_like(
 ) -> tuple[Table, pd.DataFrame, Any]:
     """Read another file as this one was read: its table, its features and its target."""
     other = read_table(source, table.format)
+    other.usual_decimal = table.usual_decimal
     known = data.X.join(data.y) if with_target else data.X
     kinds = {
         str(name): {"f": "number", "M": "date"}.get(dtype.kind, "category")

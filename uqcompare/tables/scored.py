@@ -95,7 +95,7 @@ def from_table(table: Any, outcome: str | None, logits: bool) -> Scored:
     """Recognise one of the three forms of table by its columns' names."""
     from uqcompare.distributions import Normal
     from uqcompare.tables.columns import folded
-    from uqcompare.tables.roles import spelt_like
+    from uqcompare.tables.roles import IDENTIFIER, spelt_like
 
     names = {folded(name): name for name in table.names}
 
@@ -123,7 +123,9 @@ def from_table(table: Any, outcome: str | None, logits: bool) -> Scored:
     others = [
         n
         for key, n in names.items()
-        if n not in (outcome, predicted, confidence) and key not in SIDE_COLUMNS
+        if n not in (outcome, predicted, confidence)
+        and key not in SIDE_COLUMNS
+        and not IDENTIFIER.fullmatch(key)
     ]
     columns = [name for name in others if PREFIX.match(name)]
     if confidence and not columns:
@@ -151,6 +153,12 @@ def from_table(table: Any, outcome: str | None, logits: bool) -> Scored:
             f"The file's columns are {table.names[:20]}. {FORMS} --target names the outcome."
         )
 
+    if predicted and len(columns) == 1 and not PREFIX.sub("", columns[0], count=1):
+        raise InputError(
+            f"{columns[0]!r} may be the probability of the predicted class, or of class 1. "
+            "Rename it to confidence for the first, or to p_1 for the second."
+        )
+    used = ", ".join(columns[:8]) + (", ..." if len(columns) > 8 else "")
     values = np.column_stack([complete(name) for name in columns])
     logits = logits or all(name.lower().startswith("logit") for name in columns)
     labels = complete(outcome, "category")
@@ -158,12 +166,14 @@ def from_table(table: Any, outcome: str | None, logits: bool) -> Scored:
     y = spelt_like(labels, classes).to_numpy(str)
     if logits:
         return Scored(
-            y, Categorical.from_logits(values, classes), description=f"{outcome} against logits"
+            y,
+            Categorical.from_logits(values, classes),
+            description=f"{outcome} against the logits {used}",
         )
     return Scored(
         y,
         Categorical(_unrounded(values, table), classes),
-        description=f"{outcome} against probabilities",
+        description=f"{outcome} against the probabilities {used}",
     )
 
 
