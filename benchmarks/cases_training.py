@@ -12,6 +12,7 @@ from benchmarks.common import Case, regression, standard_splits
 
 EPOCHS, BATCH, RATE = 40, 32, 0.01
 TRAINING = uq.Training(epochs=EPOCHS, batch_size=BATCH, learning_rate=RATE, validation_fraction=0)
+MATCHED = {"training": TRAINING, "likelihood": "heteroscedastic"}
 X, Y = regression(1030)
 
 
@@ -42,10 +43,10 @@ def rmse(nets: list[nn.Module], rows: np.ndarray) -> float:
 
 def ours(method: str, splits: list) -> float:
     if len(splits) > 1:
-        result = uq.compare(X, Y, [method], splits=splits, training=TRAINING, shift=())
+        result = uq.compare(X, Y, [method], splits=splits, shift=(), **MATCHED)
         return result.summary()["rmse"].item()
     ((train, test),) = splits
-    model = uq.Regressor(method, training=TRAINING, random_state=0).fit(X[train], Y[train])
+    model = uq.Regressor(method, random_state=0, **MATCHED).fit(X[train], Y[train])
     return uq.metrics.rmse(Y[test], model.predict_distribution(X[test]))
 
 

@@ -1,6 +1,7 @@
 """netcal's calibrators behind our interface."""
 
 import io
+import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,7 +43,9 @@ class Netcal(Calibrator):
     @cached_property
     def _maps(self) -> list[Any]:
         package, name, options = KINDS[self.kind]
-        make = getattr(import_extra(f"netcal.{package}", "netcal"), name)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "IProgress not found")  # for a bar that is hidden
+            make = getattr(import_extra(f"netcal.{package}", "netcal"), name)
         maps = [make(**options) for _ in self._mapped]
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # netcal chatters
             for one, k in zip(maps, self._mapped, strict=True):

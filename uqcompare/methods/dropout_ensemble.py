@@ -84,9 +84,10 @@ class DropoutEnsemble(Method):
             part.predict(data.x[held]).log_prob(data.y[held].cpu())
             for part, held in zip(parts, data.held, strict=True)
         ]
-        return [
-            _highest_as_good(rows) for rows in np.reshape(scores, (len(problems), len(RATES), -1))
-        ]
+        # An ensemble's members already guard against outliers, so it takes the best rate as it is.
+        errors = 1 if self.members == 1 else 0
+        tables = np.reshape(scores, (len(problems), len(RATES), -1))
+        return [_highest_as_good(table, errors) for table in tables]
 
     def _train(self, data: Slices, setup: Setup, rates: list[float], members: int) -> list[Sampled]:
         theta = setup.train(data, WEIGHT_DECAY, rates)
@@ -98,13 +99,13 @@ class DropoutEnsemble(Method):
         ]
 
 
-def _highest_as_good(scores: Array) -> float:
-    """The highest rate whose rows score within a paired standard error of the best rate's.
+def _highest_as_good(scores: Array, errors: int) -> float:
+    """The highest rate whose rows score within so many paired standard errors of the best's.
 
     A few validation rows seldom hold the outlier that too low a rate would be punished by.
     """
     gaps = scores - scores[scores.mean(axis=1).argmax()]
-    as_good = gaps.mean(axis=1) + gaps.std(axis=1) / math.sqrt(gaps.shape[1]) >= 0
+    as_good = gaps.mean(axis=1) + errors * gaps.std(axis=1) / math.sqrt(gaps.shape[1]) >= 0
     return RATES[np.flatnonzero(as_good)[-1]]
 
 

@@ -26,8 +26,8 @@ MOST_DRAWN = 2**28  # numbers in all the weight draws of one model: 1 GB
 class Variational(Method):
     """A normal posterior for every weight, trained on the mean NLL plus KL/N.
 
-    The KL term is brought in over the first half of training. With a variance head, the NLL is
-    weighted as for the other methods (the β-NLL); otherwise the objective is exactly the ELBO.
+    The KL term is brought in over the first half of training. The objective is then the ELBO,
+    unless you ask for a variance head, which is trained on the β-NLL as in the other methods.
 
     With ``from_trained`` this is MOPED: a Bayesian copy of the network is trained, with the given
     weights as its prior mean and its starting point.
@@ -53,6 +53,10 @@ class Variational(Method):
         check_count("samples", self.samples, 2)
         check_choice("layers", self.layers, ["auto", "reparameterization", "flipout"])
         check_range("moped_delta", self.moped_delta)
+
+    def default_likelihood(self) -> str:
+        # A variance head learns the weights' spread as noise, and then it is counted twice.
+        return "gaussian"
 
     def default_training(self, network: Network, likelihood: Likelihood, rows: int) -> Training:
         # The KL term regularises well enough, unless the weights far outnumber the rows.
