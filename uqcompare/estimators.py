@@ -236,6 +236,8 @@ class Estimator(BaseEstimator):
 class Regressor(RegressorMixin, Estimator):
     """A network that predicts one or many numbers, with their uncertainty.
 
+    The arguments are those of :class:`uqcompare.estimators.Estimator`.
+
     Examples:
         >>> import uqcompare as uq
         >>> X, y = uq.datasets.load("yacht")
@@ -268,6 +270,8 @@ class Regressor(RegressorMixin, Estimator):
 
 class Classifier(ClassifierMixin, Estimator):
     """A network that predicts class probabilities, with their uncertainty.
+
+    The arguments are those of :class:`uqcompare.estimators.Estimator`.
 
     Examples:
         >>> import uqcompare as uq

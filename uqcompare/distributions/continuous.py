@@ -53,11 +53,11 @@ class Continuous(ABC):
 
     @abstractmethod
     def absolute_error(self, y: Array) -> Array:
-        """E|Y - y| for each output."""
+        """``E|Y - y|`` for each output."""
 
     @abstractmethod
     def mean_difference(self) -> Array:
-        """E|Y - Y'| for two independent draws of each output."""
+        """``E|Y - Y'|`` for two independent draws of each output."""
 
     @abstractmethod
     def affine(self, scale: Array | float, shift: Array | float) -> Self:

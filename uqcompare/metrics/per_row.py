@@ -58,7 +58,7 @@ def absolute_error(y: Any, p: Any) -> Array:
 
 
 def crps(y: Any, p: Any) -> Array:
-    """The continuous ranked probability score, E|Y - y| - E|Y - Y'|/2, in the target's units."""
+    """The continuous ranked probability score, ``E|Y - y| - E|Y - Y'|/2``."""
     y = _targets(y, p)
     return _by_row(p.absolute_error(y) - p.mean_difference() / 2)
 

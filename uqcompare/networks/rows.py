@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from uqcompare.errors import InputError
 from uqcompare.networks.base import seeded
 
-BLOCK = 2**21  # numbers in one block
+BLOCK = 2**20  # numbers in one block
 
 
 @dataclass

@@ -249,7 +249,8 @@ def _under_header(grid: pd.DataFrame, header: bool | None) -> tuple[pd.DataFrame
 
 def _totals(grid: pd.DataFrame) -> pd.Index:
     """The last lines, if they sum the others up. "Average" may also be an ordinary label."""
-    leading, lines = grid.iloc[:, 0], []
+    leading = grid.iloc[:, 0]
+    lines: list[int] = []
     among_labels = not any(character.isdigit() for character in leading.iloc[0])
     for line, label in leading.iloc[:0:-1].head(3).items():
         doubtful = among_labels and "total" not in label.lower() and (grid.loc[line] != "").all()
