@@ -11,12 +11,7 @@ execute:
 parse:
   myst_enable_extensions: [amsmath, colon_fence, dollarmath]
 
-bibtex_bibfiles:
-  - references/common.bib
-  - references/foundations.bib
-  - references/analytic.bib
-  - references/sampling.bib
-  - references/measuring.bib
+bibtex_bibfiles: [references.bib]
 
 html:
   home_page_in_navbar: true

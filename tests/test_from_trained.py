@@ -34,6 +34,12 @@ def test_an_early_stopped_network_is_covered_with_nothing_to_tune():
     assert 0.9 < coverage(uq.from_trained(trained(200), *simulate(200, 0))) < 0.99
 
 
+def test_few_ordinary_rows_are_flagged_and_distant_ones_are():
+    model = uq.from_trained(trained(200), *simulate(200, 0))
+    x = simulate(1000, 2)[0]
+    assert model.uninformed(x).mean() < 0.03 and model.uninformed(10 * x).mean() > 0.5
+
+
 def test_an_overfitted_network_asks_for_validation_rows_and_uses_them():
     net, rows = trained(3000), simulate(200, 0)
     with pytest.warns(uq.UncertaintyWarning, match="validation="):

@@ -216,19 +216,20 @@ class Estimator(BaseEstimator):
     def uninformed(self, X: Any) -> Array:
         """Fisher only: flag rows that leave the directions which the training rows informed.
 
-        Such a row has more :meth:`leverage` than any training row (of 256 evenly spaced ones, if
-        there were more). That is where the linearisation is apt to be too narrow.
+        Such a row has more :meth:`leverage` than any training row would have if it were left out
+        (of 256 evenly spaced ones, if there were more). That is where the linearisation is apt to
+        be too narrow.
         """
         return self.leverage(X) > self._fisher.usual_leverage * (1 + 1e-6)
 
     @property
     def structure_(self) -> str:
-        """Fisher only: the form that the curvature was given."""
+        """The form that a Fisher model's curvature was given."""
         return self._fisher.estimate.structure
 
     @property
     def prior_precision_(self) -> float | Array:
-        """Fisher only: A, as one number or one for each parameter."""
+        """A Fisher model's A, as one number or one for each parameter."""
         prior = self._fisher.estimate.prior
         return to_numpy(prior) if prior.ndim else float(prior)
 
@@ -260,7 +261,7 @@ class Regressor(RegressorMixin, Estimator):
 
     @property
     def noise_variance_(self) -> float | Array:
-        """Fisher with one noise level only: λ, in the target's units."""
+        """A Fisher model's λ, in the target's units, if it has one noise level."""
         estimate, target = self._fisher.estimate, self._fitted.target
         if self._fitted.likelihood != "gaussian" or not isinstance(target, Scaling):
             raise AttributeError("With a variance head, each row has its own aleatoric_variance.")

@@ -30,9 +30,9 @@ class Comparison:
     """What :func:`uqcompare.compare` returns. It shows as a table in a notebook."""
 
     scores: pd.DataFrame
-    """Columns: method, split, metric, value."""
+    """A table of method, split, metric, value."""
     shift: pd.DataFrame
-    """Scores under added input noise. Columns: method, split, noise, metric, value."""
+    """Scores under added input noise, as a table of method, split, noise, metric, value."""
     predictions: dict[str, list[Any]]
     """For each method, the predictive distribution of each split's test rows."""
     failures: dict[str, str]

@@ -118,12 +118,12 @@ class Categorical:
 
     @cached_property
     def entropy(self) -> Array:
-        """The entropy of each row: all of its uncertainty, in nats."""
+        """The entropy of each row, which is all of its uncertainty, in nats."""
         return entropy(self.probs)
 
     @cached_property
     def aleatoric_entropy(self) -> Array:
-        """The mean of the members' entropies: the part that more data would not remove."""
+        """The mean of the members' entropies, which is the part that more data would not remove."""
         if self.member_logits is None or len(self.member_logits) == 1:
             return self.entropy
         total = sum(entropy(np.exp(log_softmax(z))) for z in self.member_logits)
@@ -131,7 +131,7 @@ class Categorical:
 
     @property
     def mutual_information(self) -> Array | None:
-        """How much the members disagree: the epistemic part. None for a single network."""
+        """How much the members disagree, which is the epistemic part. None for a single network."""
         if self.member_logits is None or len(self.member_logits) == 1:
             return None
         return np.maximum(self.entropy - self.aleatoric_entropy, 0)

@@ -37,7 +37,7 @@ class Continuous(ABC):
     @property
     @abstractmethod
     def variance(self) -> Array:
-        """The predictive variance: noise and model uncertainty together."""
+        """The predictive variance, of noise and model uncertainty together."""
 
     @abstractmethod
     def to_score(self, y: Array) -> Array:

@@ -37,13 +37,15 @@ class Propagated(Predictor):
     likelihood: Likelihood
     samples: int
     usual_leverage: float = 1.0
-    """The greatest leverage among a sample of the training rows."""
+    """The greatest leverage that any of a sample of training rows has when left out."""
 
     @classmethod
     def of(cls, estimate: Estimate, likelihood: Likelihood, samples: int, rows: Rows) -> Self:
         fitted = cls(estimate, likelihood, samples)
         leverage = torch.cat([fitted.leverage(x) for x, _ in rows.spaced(USUAL_ROWS).blocks(1)])
-        fitted.usual_leverage = float(leverage.nan_to_num(posinf=0).max())
+        # A new row is like a training row that was left out, whose leverage is then h / (1 - h).
+        left_out = leverage.where(leverage > 1 - 1e-6, leverage / (1 - leverage))
+        fitted.usual_leverage = float(left_out.nan_to_num(posinf=0).max())
         return fitted
 
     def networks(self) -> list[nn.Module]:

@@ -21,11 +21,10 @@ class Interval(NamedTuple):
 
 
 class CalibrationTest(NamedTuple):
-    """An ECE beside what a calibrated model would show on the same confidences."""
+    """An ECE beside the mean ECE that a calibrated model would show on the same confidences."""
 
     ece: float
     expected: float
-    """The mean ECE of a calibrated model on this many rows."""
     p_value: float
 
 
