@@ -99,6 +99,11 @@ def test_fit_then_predict_next_months_rows(houses, command):
     assert list(found) == ["ID", "mean", "std", "aleatoric_std", "epistemic_std", "lower", "upper"]
     expected = uq.load("m.uq").predict_distribution(later.assign(town=["a", "=c", "new", None]))
     assert found["upper"].to_numpy() == pytest.approx(expected.interval(0.95)[1])
+    pd.DataFrame({"id": [7]}).reindex(columns=later.columns).to_csv("blank.csv", index=False)
+    assert (
+        "only gaps to predict from: 1, first on line 2"
+        in command("predict", "m.uq", "blank.csv")[1]
+    )
     later.drop(columns="area").to_csv("later.csv", index=False)
     status, printed = command("predict", "m.uq", "later.csv", "--out", "p.csv")
     assert status == 2 and "'area' is needed" in printed and pd.read_csv("p.csv").equals(found)

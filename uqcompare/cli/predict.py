@@ -53,6 +53,8 @@ def predict(
         check_writable(out)
         o.check_not_input(out, model, file)
 
+    import pandas as pd
+
     import uqcompare as uq
     from uqcompare.tables.predictions import prediction_table
     from uqcompare.tables.roles import columns_like
@@ -88,6 +90,11 @@ def predict(
         predictions.insert(0, title, table.cells[name].to_numpy())
 
     notes = list(table.notes)
+    blank = table.cells.index[pd.DataFrame(X).isna().all(axis=1).to_numpy()]
+    if len(blank):
+        notes.append(
+            f"Rows with only gaps to predict from: {len(blank):,}, first on line {blank[0]}"
+        )
     for name, known in (encoder.categories if encoder else {}).items():
         if unseen := int((X[name].notna() & ~X[name].isin(known)).sum()):
             notes.append(f"Rows whose {name} was rare or unseen in training: {unseen:,}")
