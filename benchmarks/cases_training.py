@@ -1,6 +1,6 @@
 """Training and prediction, against plain torch and bayesian-torch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -71,28 +71,17 @@ def bayesian_networks(splits: list) -> float:
     return np.mean(scores)
 
 
-def training() -> Iterator[Case]:
+def fits(
+    title: str, method: str, peer: str, run_peer: Callable, tolerance: float
+) -> Iterator[Case]:
     for count in (1, 20):
         splits = standard_splits(len(X), count)
-        peers = {"torch loop": partial(plain_ensembles, splits)}
-        yield Case(
-            f"5 members, {count} split(s), 927 rows",
-            partial(ours, "deep_ensemble", splits),
-            peers,
-            0.15,
-        )
+        work, peers = f"{title}, {count} split(s), 927 rows", {peer: partial(run_peer, splits)}
+        yield Case(work, partial(ours, method, splits), peers, tolerance)
 
 
-def variational() -> Iterator[Case]:
-    for count in (1, 20):
-        splits = standard_splits(len(X), count)
-        peers = {"bayesian-torch": partial(bayesian_networks, splits)}
-        yield Case(
-            f"1 network, {count} split(s), 927 rows",
-            partial(ours, "variational", splits),
-            peers,
-            0.25,
-        )
+training = partial(fits, "5 members", "deep_ensemble", "torch loop", plain_ensembles, 0.15)
+variational = partial(fits, "1 network", "variational", "bayesian-torch", bayesian_networks, 0.25)
 
 
 def prediction() -> Iterator[Case]:

@@ -70,6 +70,14 @@ def dense(outputs=1):
     return nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, outputs))
 
 
+def linear(weights, bias=None):
+    module = nn.Linear(len(weights), 1, bias=bias is not None).double()
+    module.weight.data[0] = torch.as_tensor(weights)
+    if bias is not None:
+        module.bias.data[0] = float(bias)
+    return module
+
+
 EXAMPLES = {
     "dense": (dense, lambda n: torch.randn(n, 3)),
     "residual": (Residual, lambda n: torch.randn(n, 3)),

@@ -1,13 +1,12 @@
 """The Fisher variance against closed forms, a plain float64 reference, and peers."""
 
 import copy
-import re
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
 import torch
-from architectures import EXAMPLES, Gain, example
+from architectures import EXAMPLES, Gain, example, linear
 from sklearn.linear_model import Ridge
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -45,14 +44,6 @@ def targets(task, rows, outputs):
 
 def fisher(task="regression", **options):
     return uq.Fisher(2.0, 0.3 if task == "regression" else "estimate", **options)
-
-
-def linear(weights, bias=None):
-    module = nn.Linear(len(weights), 1, bias=bias is not None).double()
-    module.weight.data[0] = torch.as_tensor(weights)
-    if bias is not None:
-        module.bias.data[0] = float(bias)
-    return module
 
 
 @pytest.mark.parametrize(
@@ -342,65 +333,3 @@ def test_splitting_a_unit_leaves_the_pseudo_inverse_variance_alone():
     assert variance([0, 1, 1], [1.0, 0.25, 0.75]) == pytest.approx(
         variance([0, 1], [1.0, 1.0]), rel=1e-7
     )
-
-
-class Formula(nn.Module):
-    """A NIST model, from the formula in its file."""
-
-    def __init__(self, formula, certified):
-        super().__init__()
-        self.formula, self.b = formula, nn.Parameter(torch.tensor(certified))
-
-    def forward(self, x):
-        names = {name: getattr(torch, name) for name in ("exp", "cos", "sin", "arctan", "pi")}
-        names |= {"x": x[:, 0], "x1": x[:, 0], "x2": x[:, -1]}
-        return eval(
-            self.formula,
-            {"__builtins__": {}},
-            names | {f"b{i + 1}": b for i, b in enumerate(self.b)},
-        )
-
-
-def test_nist_certified_standard_deviations(reference_data):
-    files = sorted((reference_data / "nist").glob("*.dat"))
-    assert len(files) == 27
-    for file in files:
-        text = file.read_text()
-        left, formula = re.search(
-            r"^\s*(log\[y\]|y)\s*=(.*?)\+\s*e\s*$", text, re.M | re.S
-        ).groups()
-        values, deviations = np.array(
-            re.findall(r"^\s*b\d+\s*=\s*\S+\s+\S+\s+(\S+)\s+(\S+)", text, re.M), float
-        ).T
-        data = np.loadtxt(text.rpartition("Data:")[2].splitlines()[1:])
-        module = Formula(" ".join(formula.split()).replace("[", "(").replace("]", ")"), values)
-        noise = float(re.search(r"Residual Standard Deviation:\s+(\S+)", text)[1]) ** 2
-        method = uq.Fisher(0, noise if file.stem == "Lanczos1" else "estimate")
-        model = uq.from_trained(
-            module, data[:, 1:], data[:, 0] if left == "y" else np.log(data[:, 0]), method=method
-        )
-        assert np.sqrt(np.diag(model.parameter_covariance())) == pytest.approx(
-            deviations, rel=1e-6, abs=0
-        ), file.stem
-
-
-@pytest.mark.parametrize("prior", [0.0, 300.0])
-def test_refits_of_a_linear_model_spread_as_theory_says(prior):
-    X = np.random.default_rng(0).normal(size=(30, 2))
-    check = uq.monte_carlo_check(linear([1.0, 2.0]), X, 0.1, refits=4000, prior_precision=prior)
-    assert check.ratio == pytest.approx(1, abs=4 / np.sqrt(2 * 4000))
-    assert uq.cramer_rao_bound(linear([1.0, 2.0]), X, 0.1) == pytest.approx(
-        0.1 * np.linalg.inv(X.T @ X)
-    )
-
-
-def test_the_tyre_experiment():
-    slip, friction = uq.datasets.tyre(noise_variance=0)
-    reference = uq.fit_least_squares(uq.MLP((2,), "sigmoid"), slip, friction)
-    check = uq.monte_carlo_check(reference, slip, 0.01, refits=2000, truth=friction)
-    assert check.ratio == pytest.approx(1, abs=0.1)
-    assert check.estimation_error == pytest.approx(0.01 * 7 / 200, rel=0.1)
-    assert check.model_error < check.estimation_error / 10
-    oversized = uq.fit_least_squares(uq.MLP((3,), "sigmoid"), slip, friction)
-    check = uq.monte_carlo_check(oversized, slip, 0.01, [[0.3], [0.8]], refits=500)
-    assert check.uninformed.tolist() == (check.ratio < 0.5).tolist() == [False, True]

@@ -136,7 +136,7 @@ def _regularised(
     level = 1.0 if isinstance(given, Tensor) else given
     if validation and (level is None or scale is None):
         ridge, scale = _on_validation(
-            spectrum, design, validation, level, scale, rss / design.equations
+            spectrum, design, validation, level, scale, least=rss / design.equations
         )
     elif level is None:
         ridge, scale = _on_training(spectrum, plan, rss, scale)
@@ -157,7 +157,7 @@ def _on_validation(
     rows: Rows,
     prior: float | None,
     scale: float | None,
-    least: float,
+    **limits: float,
 ) -> tuple[float, float]:
     ridges = tuning.ridge_grid(spectrum)
     scales = None if scale is None else [scale] * len(ridges)
@@ -166,7 +166,7 @@ def _on_validation(
         scales = [float(errors.mean()) / count * 10 ** (i / 20) for i in range(4, -81, -1)]
         ridges = [prior * each for each in scales]
     candidates = [partial(spectrum.posterior, ridge, 1.0) for ridge in ridges]
-    best, scale = tuning.by_validation(design, rows, candidates, scales, least)
+    best, scale = tuning.by_validation(design, rows, candidates, scales, **limits)
     return ridges[best], scale
 
 
@@ -177,12 +177,9 @@ def _on_training(
     if not isinstance(design.likelihood, Gaussian):
         # The evidence makes a well-trained classifier timid. Its training rows cannot show the
         # best prior, but they do show one too weak: one that costs them more than sampling noise.
-        ridges, rows = tuning.ridge_grid(spectrum), design.rows.spaced(SAMPLE_ROWS)
-        candidates = [partial(spectrum.posterior, ridge, 1.0) for ridge in ridges]
-        best, _ = tuning.by_validation(
-            design, rows, candidates, [1.0] * len(ridges), loss_per_row=design.count**-0.5
-        )
-        return max(ridges[best], tuning.by_evidence(spectrum, design, rss, scale)[0]), 1.0
+        rows, cost = design.rows.spaced(SAMPLE_ROWS), design.count**-0.5
+        ridge, _ = _on_validation(spectrum, design, rows, None, 1.0, loss_per_row=cost)
+        return max(ridge, tuning.by_evidence(spectrum, design, rss, scale)[0]), 1.0
     tune = tuning.by_residuals if plan.form in EXACT else tuning.by_evidence
     ridge, scale = tune(spectrum, design, rss, scale)
     share = spectrum.effective(ridge) / design.equations

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 from scipy.optimize import brentq
-from torch import Tensor
 
 from uqcompare.curvature.design import Design
 from uqcompare.curvature.jacobian import Jacobian
@@ -146,8 +145,7 @@ def by_validation(
                 logits = shared_draws(part.outputs, covariance, 32)
                 losses = likelihood.loss(logits, part.y.expand(len(logits), -1, -1), design.noise)
                 total[1] -= 2 * (-losses).logsumexp(dim=0).sum().cpu()
-    scale: Tensor = sums[:, 0] / count if scales is None else sums.new_tensor(scales)
-    scale = scale.clamp_min(least) if scales is None else scale
+    scale = (sums[:, 0] / count).clamp_min(least) if scales is None else sums.new_tensor(scales)
     deviance = sums[:, 0] / scale + count * scale.log() + sums[:, 1]
     # Familiar rows are often predicted best with no variance at all, which would leave none for
     # unfamiliar ones. So take the widest posterior that the rows cannot tell from the best.

@@ -176,15 +176,18 @@ class Table:
     @cached_property
     def _may_use_commas(self) -> bool:
         """Whether there is any sign that 1.688 could mean 1688 in this file."""
-        head = pd.Series(self.cells.iloc[:200].to_numpy().ravel()).astype("str")
-        commas = values.decimal_votes(head[head.str.contains(",", regex=False)])[","]
-        return self.separator == ";" or self.usual_decimal == "," or commas > 0
+        if self.separator == ";" or self.usual_decimal == ",":
+            return True
+        return values.decimal_votes(self._head[self._head.str.contains(",", regex=False)])[","] > 0
 
     @cached_property
     def _decimal_votes(self) -> dict[str, int]:
-        return values.decimal_votes(
-            pd.Series(self.cells.iloc[:200].to_numpy().ravel()).astype("str")
-        )
+        return values.decimal_votes(self._head)
+
+    @cached_property
+    def _head(self) -> pd.Series:
+        """The cells of the first rows, end to end."""
+        return pd.Series(self.cells.iloc[:200].to_numpy().ravel()).astype("str")
 
     def _day_first(self, name: str, texts: pd.Series) -> bool:
         shown = values.day_comes_first(texts)
