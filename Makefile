@@ -10,11 +10,12 @@ compare: .venv/installed-core
 	$(BIN)/uqcompare compare $(DATA) $(OPTIONS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 # --all makes a warning fail every build, not just the first; executed cells are still cached.

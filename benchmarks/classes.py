@@ -17,7 +17,7 @@ from sklearn.neural_network import MLPClassifier
 
 import uqcompare as uq
 from benchmarks.common import record
-from uqcompare.tables.features import Encoder
+from uqcompare.data.features import Encoder
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from uqcompare.files import write_atomically
+from uqcompare._support.files import write_atomically
 
 RESULTS = Path(__file__).parent / "results"
 

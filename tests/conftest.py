@@ -17,6 +17,20 @@ hypothesis.settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
+def toy(rows, seed=0):
+    """A smooth function of three inputs, with normal noise. Its own NLL is 0.74."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 3))
+    return X, 2 * np.sin(X[:, 0]) + X[:, 1] + 0.5 * rng.normal(size=rows)
+
+
+def grouped(count, size, seed=0):
+    """The toy's rows, each as a group of nearly equal ones."""
+    (X, y), groups = toy(count, seed), np.arange(count).repeat(size)
+    jitter = 0.01 * np.random.default_rng(seed).normal(size=(len(groups), 4))
+    return X[groups] + jitter[:, :3], y[groups] + jitter[:, 3], groups
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     folder = Path(os.environ.get("UQCOMPARE_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -66,6 +66,7 @@ MODELS = {
     "netcal": fitted(uq.Baseline(), NAMES, calibrator=Netcal("histogram")),
     "temperature": fitted(uq.FisherEnsemble(members=2), NAMES, calibrator=TemperatureScaling()),
     "label-sets": fitted("baseline", HIGH, calibrator="conformal"),
+    "student": fitted(uq.DeepEnsemble(2), likelihood="student", calibrator=Conformal("quantile")),
 }
 
 

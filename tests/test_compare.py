@@ -1,4 +1,3 @@
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from statsmodels.stats.multitest import multipletests
 import uqcompare as uq
 from uqcompare.comparison import statistics
 from uqcompare.comparison.protocol import Protocol
+from uqcompare.data.rows import Rows
 
 
 @dataclass
@@ -87,7 +87,7 @@ def simulated_p_value(unit, rng, handicap):
     if unit == "splits":
         X = rng.normal(size=(rows, 2))
         y = X @ [1, 1 - handicap] + rng.normal(size=rows)
-        protocol = Protocol.of(10, X, y, None, int(rng.integers(1000)))
+        protocol = Protocol.of(10, Rows.checked(X, y), int(rng.integers(1000)))
         scores = np.zeros((2, 10))
         for i, (train, test) in enumerate(protocol.splits):
             for k in range(2):
@@ -102,7 +102,9 @@ def simulated_p_value(unit, rng, handicap):
         if unit == "blocks":
             noise = signal.lfilter([0.6], [1, -0.8], noise)
         scores = noise + np.array([[0], [3 * handicap]])
-        clusters = Protocol([(None, np.arange(rows))], "", unit, groups).clusters()
+        clusters = Protocol(
+            [(None, np.arange(rows))], "", unit, groups if unit == "groups" else None
+        ).clusters()
         errors = statistics.bootstrap_errors(scores, clusters)
     return statistics.paired_differences(pd.Series(scores.mean(axis=1)), *errors, 0.95)["p_holm"][0]
 
@@ -158,8 +160,10 @@ def test_duplicates_subgroups_and_shift():
         .mean()
         .is_monotonic_increasing
     )
-    twice = uq.compare(pd.concat([X, X]).astype(float), pd.concat([y, y]), [Line()])
-    assert 85 < float(re.match(r"(.*)% of test rows are duplicates", twice.notes[0])[1]) < 95
+    twice = pd.concat([X, X]).astype(float), pd.concat([y, y])
+    assert uq.compare(*twice, [Line()]).notes[0].startswith("Copies of another row: 600.")
+    given = uq.compare(*twice, [Line()], splits=[(range(900), range(900, 1200))])
+    assert given.notes[0].startswith("100.0% of test rows are duplicates")
 
 
 def test_a_held_out_class_leaves_the_row_numbers_alone(labelled, quick):
@@ -189,10 +193,10 @@ def test_likelihood_training_and_calibrator_apply_to_all(numbers, quick):
     result = uq.compare(
         *numbers, methods, splits=2, likelihood="gaussian", training=quick, calibrator="isotonic"
     )
-    assert (
-        result.costs[["likelihood", "optimizer"]][:2].to_numpy().tolist()
-        == [["gaussian", "adam"]] * 2
-    )
+    assert result.costs[["likelihood", "optimizer"]][:2].to_numpy().tolist() == [
+        ["gaussian", "lm"],
+        ["gaussian", "adam"],
+    ]
     assert {type(p[0]).__name__ for p in result.predictions.values()} == {"Recalibrated"}
 
 

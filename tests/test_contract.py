@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,22 +19,27 @@ import uqcompare as uq
 from uqcompare.methods import METHODS
 
 CLASS_METHODS = [name for name in METHODS if name != "quantile"]
+# A case is an estimator's class, with its method and likelihood filled in.
+REGRESSORS = {m: partial(uq.Regressor, m) for m in METHODS} | {
+    f"{m}-student": partial(uq.Regressor, m, likelihood="student") for m in CLASS_METHODS
+}
+CLASSIFIERS = {f"{m}-classes": partial(uq.Classifier, m) for m in CLASS_METHODS}
 every_method = pytest.mark.parametrize("method", METHODS)
+every_regressor = pytest.mark.parametrize("case", REGRESSORS.values(), ids=REGRESSORS)
 every_case = pytest.mark.parametrize(
-    ("estimator", "method"),
-    [(uq.Regressor, m) for m in METHODS] + [(uq.Classifier, m) for m in CLASS_METHODS],
+    "case", (REGRESSORS | CLASSIFIERS).values(), ids=REGRESSORS | CLASSIFIERS
 )
 
 
-def training_for(method, epochs=15):
-    return uq.Training("lm" if "fisher" in method else "adam", epochs, batch_size=32, lm_steps=4)
-
-
-def fit(estimator, method, X, y, seed=0, network=None):
-    network = uq.MLP((12,)) if network is None else network
-    return estimator(method, network=network, training=training_for(method), random_state=seed).fit(
-        X, y
+def training_for(case, epochs=15):
+    return uq.Training(
+        "lm" if "fisher" in case.args[0] else "adam", epochs, batch_size=32, lm_steps=4
     )
+
+
+def fit(case, X, y, seed=0, network=None):
+    network = uq.MLP((12,)) if network is None else network
+    return case(network=network, training=training_for(case), random_state=seed).fit(X, y)
 
 
 def answer(model, X):
@@ -48,16 +54,16 @@ def random_states():
 
 
 @pytest.fixture
-def data(estimator, numbers, labelled):
-    return numbers if estimator is uq.Regressor else labelled
+def data(case, numbers, labelled):
+    return numbers if case.func is uq.Regressor else labelled
 
 
-@every_method
+@every_regressor
 @pytest.mark.parametrize("outputs", [(), (2,)])
-def test_regression_shapes_and_parts(method, outputs, numbers):
+def test_regression_shapes_and_parts(case, outputs, numbers):
     X, y = numbers
     y = np.column_stack([y, 100 * X[:, 2]]) if outputs else y
-    p = fit(uq.Regressor, method, X, y).predict_distribution(X[:7])
+    p = fit(case, X, y).predict_distribution(X[:7])
     for values in (
         p.mean,
         p.std,
@@ -70,7 +76,7 @@ def test_regression_shapes_and_parts(method, outputs, numbers):
     assert p.log_prob(y[:7]).shape == (7,) and p.sample(3).shape == (3, 7, *outputs)
     assert p.covariance.diagonal(axis1=1, axis2=2).ravel() == pytest.approx(p.variance.ravel())
     assert np.all(((p.mean - y[:7]) ** 2).mean(axis=0) < 0.5 * y.var(axis=0))
-    if method in ("quantile", "baseline"):
+    if case.args[0] in ("quantile", "baseline"):
         assert p.epistemic_variance is None
     else:
         assert (p.epistemic_variance > 0).all()
@@ -80,7 +86,7 @@ def test_regression_shapes_and_parts(method, outputs, numbers):
 @pytest.mark.parametrize("method", CLASS_METHODS)
 def test_classes_come_back_in_the_users_labels(method, labelled):
     X, y = labelled
-    model = fit(uq.Classifier, method, X, y)
+    model = fit(partial(uq.Classifier, method), X, y)
     p = model.predict_distribution(X)
     assert p.classes.tolist() == ["high", "low", "mid"] and p.probs.sum(axis=1) == pytest.approx(1)
     assert (model.predict(X) == y).mean() > 0.7
@@ -89,13 +95,13 @@ def test_classes_come_back_in_the_users_labels(method, labelled):
 
 @every_case
 @pytest.mark.parametrize("own", [False, True], ids=["mlp", "module"])
-def test_seeded_self_contained_and_batch_independent(estimator, method, own, data):
+def test_seeded_self_contained_and_batch_independent(case, own, data):
     X, y = data
     network = Residual() if own else None
-    if own and estimator is uq.Classifier:
+    if own and case.func is uq.Classifier:
         network = Residual(outputs=3)
     before = copy.deepcopy((X, y, network)), random_states()
-    model = fit(estimator, method, X, y, network=network)
+    model = fit(case, X, y, network=network)
     found = answer(model, X[:20])
 
     assert random_states() == before[1]
@@ -104,27 +110,27 @@ def test_seeded_self_contained_and_batch_independent(estimator, method, own, dat
         torch.testing.assert_close(network.state_dict(), before[0][2].state_dict(), atol=0, rtol=0)
         assert network.training and all(p.grad is None for p in network.parameters())
     assert answer(model, X[13:14])[0] == pytest.approx(found[13], rel=1e-4, abs=1e-6)
-    assert np.array_equal(answer(fit(estimator, method, X, y, network=network), X[:20]), found)
+    assert np.array_equal(answer(fit(case, X, y, network=network), X[:20]), found)
     if not own:
-        assert not np.array_equal(answer(fit(estimator, method, X, y, seed=1), X[:20]), found)
+        assert not np.array_equal(answer(fit(case, X, y, seed=1), X[:20]), found)
 
 
-@every_method
-def test_rescaling_the_data_rescales_the_answer(method, numbers):
+@every_regressor
+def test_rescaling_the_data_rescales_the_answer(case, numbers):
     X, y = numbers
-    plain = answer(fit(uq.Regressor, method, X, y), X)
-    moved = answer(fit(uq.Regressor, method, 1e-3 * X + 7, 1e6 * y - 5), 1e-3 * X + 7)
+    plain = answer(fit(case, X, y), X)
+    moved = answer(fit(case, 1e-3 * X + 7, 1e6 * y - 5), 1e-3 * X + 7)
     assert moved == pytest.approx(1e6 * plain - [5, 0], rel=1e-4)
 
 
-@every_method
-def test_a_split_does_not_depend_on_another_splits_rows_or_its_own_test_rows(method, numbers):
+@every_regressor
+def test_a_split_does_not_depend_on_another_splits_rows_or_its_own_test_rows(case, numbers):
     X, y = numbers
     splits = [(range(50), range(50, 60)), (range(60, 110), range(110, 120))]
 
     def first_row(X, y):
-        result = uq.compare(X, y, [method], splits=splits, training=training_for(method), shift=())
-        p = result.predictions[method][0]
+        result = uq.compare(X, y, [case()], splits=splits, training=training_for(case), shift=())
+        p = result.predictions[case.args[0]][0]
         return p.mean[0], p.std[0]
 
     expected = first_row(X, y)
@@ -133,9 +139,9 @@ def test_a_split_does_not_depend_on_another_splits_rows_or_its_own_test_rows(met
 
 
 @every_case
-def test_scikit_learns_estimator_checks(estimator, method):
-    training = training_for(method, epochs=10)
-    check_estimator(estimator(method, network=uq.MLP((8,)), training=training), on_skip=None)
+def test_scikit_learns_estimator_checks(case):
+    training = training_for(case, epochs=6)
+    check_estimator(case(network=uq.MLP((8,)), training=training), on_skip=None)
 
 
 def test_pipeline_and_search_over_a_methods_own_settings(numbers):
@@ -286,9 +292,7 @@ def test_a_diverged_fit_is_an_error(method, validation_fraction, numbers):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 @every_case
-def test_on_cuda(estimator, method, data):
+def test_on_cuda(case, data):
     X, y = data
-    model = estimator(method, training=training_for(method), device="cuda", random_state=0).fit(
-        X, y
-    )
+    model = case(training=training_for(case), device="cuda", random_state=0).fit(X, y)
     assert next(model.network_.parameters()).is_cuda and model.score(X, y) > 0.6

@@ -161,6 +161,34 @@ def test_the_memory_budget_picks_a_form_or_refuses():
         uq.from_trained(module, x, x[:, 0], method=fisher(structure="full", memory_budget=0.01))
 
 
+def test_a_small_budget_gives_a_model_trained_here_a_smaller_structure():
+    X, y = uq.datasets.load("yacht")
+    for budget, form in ((0.003, "full (data space)"), (0.001, "kronecker")):
+        model = uq.Regressor(uq.Fisher(memory_budget=budget), random_state=0)
+        assert model.fit(X[::2], y[::2]).structure_ == form
+        assert uq.metrics.coverage(y[1::2], model.predict_distribution(X[1::2])) > 0.85
+
+
+def test_each_rule_for_the_prior_can_be_named():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 10))
+    y = X[:, 0] + rng.normal(size=300)
+    weights = Ridge(30, fit_intercept=False).fit(X[:100], y[:100]).coef_
+
+    def fitted(rule, **options):
+        method = uq.Fisher(rule)
+        return uq.from_trained(linear(weights), X[:100], y[:100], method=method, **options)
+
+    evidence, held = fitted("evidence"), {"validation": (X[100:], y[100:])}
+    effective = 10 - evidence.prior_precision_ * np.trace(evidence.parameter_covariance())
+    assert evidence.prior_precision_ == pytest.approx(effective / (weights**2).sum())
+    training = fitted("training", **held)
+    assert training.prior_precision_ * training.noise_variance_ == pytest.approx(30)
+    assert fitted("validation", **held).prior_precision_ == fitted("auto", **held).prior_precision_
+    with pytest.raises(uq.InputError, match="needs held-out rows"):
+        fitted("validation")
+
+
 def test_a_huge_jacobian_is_never_formed_to_find_its_size():
     module = nn.Sequential(
         nn.Conv1d(4000, 1000, 1), nn.Flatten(), nn.Linear(1000, 8), nn.Linear(8, 1000)

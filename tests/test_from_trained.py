@@ -141,11 +141,11 @@ def test_columns_are_matched_by_name_also_in_inference_mode():
 
 def test_the_noise_does_not_collapse_when_parameters_outnumber_rows():
     rng = np.random.default_rng(1)
-    X = rng.normal(size=(120, 60))
-    y = X[:, 0] + 0.3 * rng.normal(size=120)
+    X = rng.normal(size=(620, 60))
+    y = X[:, 0] + 0.3 * rng.normal(size=620)
     for seed in range(5):
-        model = uq.Regressor(random_state=seed).fit(X, y)
-        assert uq.metrics.coverage(y, model.predict_distribution(X)) > 0.85
+        model = uq.Regressor("fisher", random_state=seed).fit(X[:120], y[:120])
+        assert uq.metrics.coverage(y[120:], model.predict_distribution(X[120:])) > 0.85
 
 
 def test_whole_numbers_are_floats_to_a_network_that_takes_no_tokens():

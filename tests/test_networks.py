@@ -4,18 +4,16 @@ import numpy as np
 import pytest
 import torch
 from architectures import Recurrent, example
-from torch.autograd.functional import hessian, jacobian
+from torch.autograd.functional import jacobian
 
 import uqcompare as uq
+from uqcompare.curvature.jacobian import Jacobian
 from uqcompare.networks import bayesian
-from uqcompare.networks.adam import Adam, train_adam
-from uqcompare.networks.base import Noise
+from uqcompare.networks.base import Randomness
 from uqcompare.networks.bayesian_layers import BayesianLayers
-from uqcompare.networks.likelihoods import Gaussian, Heteroscedastic, Logistic, Pinball, Softmax
 from uqcompare.networks.mlp import ACTIVATIONS, StackedMLP
 from uqcompare.networks.modules import ModuleNetwork
 from uqcompare.networks.recipe import Recipe
-from uqcompare.networks.slices import Problem, Slices
 
 
 def streams(count=2):
@@ -31,7 +29,8 @@ def seeded():
 def test_stacked_passes_equal_an_ordinary_module(activation):
     network = StackedMLP([3, 4, 5, 2], activation)
     theta, x = torch.randn(2, network.size).double(), torch.randn(2, 7, 3).double()
-    outputs, derivatives = network.jacobian(theta, x)
+    outputs, factors = network.derivatives(theta, x)
+    derivatives = Jacobian.of_factors(factors).columns().permute(0, 3, 2, 1)
     module = network.module(theta[1])
     torch.testing.assert_close(outputs[1], module(x[1]))
     expected = jacobian(lambda t: network.forward(t[None], x[1:])[0], theta[1])
@@ -54,7 +53,9 @@ def test_random_passes_have_the_gradient_of_their_own_outputs(kind):
     )
 
     def run(at):
-        return network.training_pass(at, Noise(streams(), [0.3 * (kind == "dropout")] * 2), 7)(x)
+        return network.training_pass(at, Randomness(streams(), [0.3 * (kind == "dropout")] * 2), 7)(
+            x
+        )
 
     slope = (
         (run(theta + 1e-6 * direction)[0] - run(theta - 1e-6 * direction)[0]) * weights
@@ -67,35 +68,12 @@ def test_random_passes_have_the_gradient_of_their_own_outputs(kind):
 def test_local_reparameterisation_has_the_moments_of_weight_draws():
     field = bayesian.LocalReparameterisation(StackedMLP([2, 3, 1], "tanh"), 1.0)
     theta, x = torch.randn(1, 2 * field.size), torch.tensor([[0.5, -1.0]])
-    local = field.training_pass(theta, Noise(streams(1), [0]), 20_000)(x.expand(1, 20_000, 2))[0]
+    local = field.training_pass(theta, Randomness(streams(1), [0]), 20_000)(x.expand(1, 20_000, 2))[
+        0
+    ]
     drawn = field.base.outputs(field.draw(theta[0], 20_000, streams(1)[0]), x)
     assert local.mean().item() == pytest.approx(drawn.mean().item(), abs=0.1)
     assert local.std().item() == pytest.approx(drawn.std().item(), rel=0.05)
-
-
-@pytest.mark.parametrize(
-    "likelihood", [Gaussian(2), Heteroscedastic(2), Softmax(4), Logistic(1), Pinball(2)], ids=repr
-)
-def test_gradient_and_curvature_belong_to_the_loss(likelihood):
-    outputs = torch.randn(1, 1, likelihood.width).double()
-    classes = isinstance(likelihood, Softmax)
-    y = torch.ones(1, 1, 1).long() if classes else torch.randn(1, 1, 2).double()
-    noise = torch.tensor([[[0.5, 2.0]]]).double()
-    slope = jacobian(lambda o: likelihood.loss(o, y, noise).sum(), outputs)
-    torch.testing.assert_close(likelihood.gradient(outputs, y, noise), slope)
-    if isinstance(likelihood, Pinball):
-        return
-    outcomes = [y]
-    if isinstance(
-        likelihood, Heteroscedastic
-    ):  # the Hessian is quadratic in y: two points average it
-        outcomes = [likelihood.mean(outputs) + sign * likelihood.std(outputs) for sign in (1, -1)]
-    curvatures = [
-        hessian(lambda o, y=y: likelihood.loss(o.view(1, 1, -1), y, noise).sum(), outputs[0, 0])
-        for y in outcomes
-    ]
-    root = likelihood.whiten(outputs, noise, torch.eye(likelihood.width).double()[None, None])[0, 0]
-    torch.testing.assert_close(root.T @ root, sum(curvatures) / len(curvatures))
 
 
 def test_kl_is_summed_over_weights_and_its_gradient_is_the_penalty():
@@ -152,51 +130,16 @@ def test_bayesian_layers_compute_the_module_and_their_own_gradient(kind, layers)
     theta = field.initial(streams(1))
 
     def run(at):
-        return field.training_pass(at.clone(), Noise(streams(1), [1e-12]), 6)(x)
+        return field.training_pass(at.clone(), Randomness(streams(1), [1e-12]), 6)(x)
 
     theta[:, -field.size :] = -60
-    plain = base.training_pass(field.parts(theta)[0].clone(), Noise(streams(1), [1e-12]), 6)(x)[0]
+    plain = base.training_pass(field.parts(theta)[0].clone(), Randomness(streams(1), [1e-12]), 6)(
+        x
+    )[0]
     torch.testing.assert_close(run(theta)[0], plain)
     theta[:, -field.size :] = -3
     direction = torch.randn_like(theta)
     slope = (run(theta + 1e-6 * direction)[0] - run(theta - 1e-6 * direction)[0]).sum() / 2e-6
     assert (run(theta)[1](torch.ones_like(plain)) * direction).sum().item() == pytest.approx(
         slope.item(), rel=1e-5
-    )
-
-
-def test_adam_takes_the_steps_of_torchs_own():
-    ours, theirs = torch.zeros(5), torch.zeros(5, requires_grad=True)
-    optimiser, reference = Adam(ours, 0.1, 20), torch.optim.Adam([theirs], betas=(0.9, 0.99))
-    for step, gradient in enumerate(torch.randn(20, 5)):
-        reference.param_groups[0]["lr"] = 0.05 * (1 + np.cos(np.pi * step / 20))
-        theirs.grad = gradient.clone()
-        reference.step()
-        optimiser.step(gradient)
-    torch.testing.assert_close(ours, theirs.detach())
-
-
-def test_a_slice_trains_alike_alone_and_in_a_stack():
-    problems = [Problem(torch.randn(50, 3), torch.randn(50, 1), seed) for seed in range(3)]
-
-    def train(some):
-        data = Slices.of(some, held_fraction=0.2)
-        return train_adam(
-            uq.MLP((8,)).build(3, 1),
-            Gaussian(1),
-            data,
-            uq.Training(epochs=30),
-            1.0,
-            [0.1] * len(some),
-        )
-
-    torch.testing.assert_close(train(problems)[2], train(problems[2:])[0], atol=1e-4, rtol=0)
-
-
-def test_members_hold_out_different_rows_that_they_never_train_on():
-    data = Slices.of([Problem(torch.zeros(50, 1), torch.zeros(50, 1), 0)], 5, 0.1)
-    assert len(data.held.unique()) == 25
-    assert all(
-        sorted([*a.tolist(), *b.tolist()]) == list(range(50))
-        for a, b in zip(data.rows, data.held, strict=True)
     )

@@ -1,6 +1,6 @@
 import json
 import os
-from pathlib import Path
+import re
 
 import numpy as np
 import pytest
@@ -8,18 +8,11 @@ import safetensors
 import safetensors.torch
 import torch
 from architectures import Residual, Tied, example
+from saved_models import MODELS, SAVED, answer, facts
 
 import uqcompare as uq
 from uqcompare.methods import METHODS
-
-SAVED = Path(__file__).parent / "saved"
-
-
-def answer(model, X):
-    p = model.predict_distribution(X)
-    return np.column_stack(
-        [p.probs, p.aleatoric_entropy] if hasattr(p, "probs") else [p.mean, p.std, *p.interval(0.8)]
-    )
+from uqcompare.storage import codec, migrations, schema
 
 
 def penguins(estimator):
@@ -46,6 +39,7 @@ def test_every_method_predicts_the_same_in_a_new_process(tmp_path, python):
             expected[len(expected)] = answer(model, X[:20]).tolist()
     found = python(
         f"import sys; sys.path[:0] = [{str(SAVED.parent)!r}]; from test_persistence import *\n"
+        "from pathlib import Path\n"
         f"folder, count = Path({str(tmp_path)!r}), {len(expected)}\n"
         "models = [uq.load(folder / f'{i}.uq') for i in range(count)]\n"
         "torch.set_num_threads(1)\n"
@@ -110,12 +104,64 @@ def test_a_module_that_was_adapted_for_training_loads(method, numbers, tmp_path)
 
 
 @pytest.mark.parametrize("name", json.loads((SAVED / "expected.json").read_text()))
-def test_files_of_released_formats_still_open(name):
+def test_each_methods_first_file_still_opens(name):
     expected = json.loads((SAVED / "expected.json").read_text())[name]
     model = uq.load(SAVED / name, network=Residual(10) if "module" in name else None)
     assert answer(model, penguins(type(model))[0][::120]) == pytest.approx(
         np.array(expected), rel=1e-4, abs=1e-6
     )
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("version", range(1, migrations.VERSION + 1))
+def test_every_version_of_every_concept_opens_and_tells_what_it_did(version, name, tmp_path):
+    X, network, _ = MODELS[name]
+    expected = json.loads((SAVED / f"{version}-facts.json").read_text()).get(name)
+    if expected is None:
+        pytest.skip("this model is newer than that version")
+    model = uq.load(SAVED / f"{version}-{name}.uq", network)
+    model.save(tmp_path / "again.uq")
+    for loaded in (model, uq.load(tmp_path / "again.uq", network)):
+        found = facts(loaded, X)
+        assert found.keys() == expected.keys()
+        for fact, value in expected.items():
+            assert np.array(found[fact]) == pytest.approx(np.array(value), rel=1e-4, abs=1e-6), fact
+
+
+def test_version_1_settings_open_as_what_they_meant():
+    model = uq.load(SAVED / "1-two-heads.uq")
+    assert model.method == uq.FisherEnsemble(members=2) and model.network == uq.MLP((3,), "tanh")
+    assert model.training == uq.Training("adam", 20, validation_fraction=0.1, lm_steps=3)
+
+
+def test_the_kept_files_hold_every_concept_that_a_model_can():
+    tags = set()
+    for path in SAVED.glob("*.uq"):
+        version, stored = codec.read(path, "model", migrations.VERSION, "cpu")
+        codec.rebuilt(migrations.migrate(stored, version), lambda record: tags.add(record.tag))
+    only_in_results = {"prediction/classes", "prediction/recalibrated", "prediction/conformal"}
+    assert set(schema.CONCEPTS) - tags == only_in_results
+
+
+def edited_headers(path):
+    """The file with each array in turn given another type, or (from version 2) another shape."""
+    whole = path.read_bytes()
+    for old, new in ((b'"F64"', b'"I64"'), (b'"F32"', b'"I32"'), (b'"I64"', b'"F64"')):
+        for found in re.finditer(old, whole):
+            yield whole[: found.start()] + new + whole[found.end() :]
+    for found in () if path.name[0] == "1" else re.finditer(rb'"shape":\[(\d+),(\d+)\]', whole):
+        if found[1] != found[2]:
+            yield whole[: found.start(1)] + found[2] + b"," + found[1] + whole[found.end(2) :]
+
+
+@pytest.mark.parametrize("name", ["1-two-heads.uq", "1-frame.uq", "2-two-heads.uq", "2-frame.uq"])
+def test_a_changed_type_or_shape_is_damage(name, tmp_path):
+    edited = list(edited_headers(SAVED / name))
+    assert len(edited) > 8
+    for content in edited:
+        (tmp_path / "m.uq").write_bytes(content)
+        with pytest.raises(uq.InputError, match="damaged"):
+            uq.load(tmp_path / "m.uq")
 
 
 def test_bad_files_are_named(tmp_path):

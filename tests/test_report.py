@@ -9,6 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import uqcompare as uq
+from uqcompare.plots import style
 
 NAMES = ["<b>x</b>", "=1+1", "a_b & 5%", "$x$", r"_$\broken$"]
 
@@ -71,8 +72,13 @@ def test_names_stay_text_in_latex_markdown_and_csv(result, tmp_path):
     assert r"\<b\>x" in result.to_markdown() and r"\$x\$" in result.to_markdown()
     assert "<b>" not in result._repr_html_()
     result.write(tmp_path)
-    for path in tmp_path.glob("*.csv"):
-        cells = pd.read_csv(path, header=None, dtype=str).to_numpy().ravel().tolist()
+    for name in ("scores", "summary", "differences", "predictions"):
+        cells = (
+            pd.read_csv(tmp_path / f"{name}.csv", header=None, dtype=str)
+            .to_numpy()
+            .ravel()
+            .tolist()
+        )
         assert "'=1+1" in cells and "=1+1" not in cells
 
 
@@ -100,3 +106,11 @@ def test_each_plot_draws_its_numbers_on_the_given_axes(labelled, quick):
         assert ax.lines[-1].get_ydata() == pytest.approx(expected)
     ax = uq.plots.uncertainty_map(model, X, y, "epistemic", ax=Figure().subplots())
     assert 0 < ax.collections[0].zmax < np.log(3)
+
+
+def test_any_number_of_methods_get_a_style_of_their_own(monkeypatch):
+    monkeypatch.setitem(style.COLOURS, "ninth", "#123456")
+    labels = [*style.COLOURS, "mine", "yours"]
+    styles = style.series(labels)
+    assert styles["ninth"]["color"] == "#123456"
+    assert len({(s["color"], s["linestyle"]) for s in styles.values()}) == len(labels)

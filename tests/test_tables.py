@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import uqcompare as uq
-from uqcompare import limits
+from uqcompare._support import limits
 from uqcompare.tables import Format, read_table, understand
 
 CLEAN = pd.DataFrame(

@@ -5,6 +5,9 @@ from . import metrics as metrics
 from . import plots as plots
 from . import splits as splits
 from . import tables as tables
+from ._support.errors import DivergenceError as DivergenceError
+from ._support.errors import InputError as InputError
+from ._support.errors import UncertaintyWarning as UncertaintyWarning
 from .comparison.result import Comparison as Comparison
 from .comparison.runner import compare as compare
 from .distributions import Categorical as Categorical
@@ -12,11 +15,14 @@ from .distributions import Continuous as Continuous
 from .distributions import Mixture as Mixture
 from .distributions import Normal as Normal
 from .distributions import Quantiles as Quantiles
-from .errors import DivergenceError as DivergenceError
-from .errors import InputError as InputError
-from .errors import UncertaintyWarning as UncertaintyWarning
 from .estimators import Classifier as Classifier
 from .estimators import Regressor as Regressor
+from .estimators.estimator import load as load
+from .estimators.monte_carlo import MonteCarloCheck as MonteCarloCheck
+from .estimators.monte_carlo import cramer_rao_bound as cramer_rao_bound
+from .estimators.monte_carlo import fit_least_squares as fit_least_squares
+from .estimators.monte_carlo import monte_carlo_check as monte_carlo_check
+from .estimators.trained import from_trained as from_trained
 from .methods import Baseline as Baseline
 from .methods import DeepEnsemble as DeepEnsemble
 from .methods import DropoutEnsemble as DropoutEnsemble
@@ -25,13 +31,7 @@ from .methods import FisherEnsemble as FisherEnsemble
 from .methods import MCDropout as MCDropout
 from .methods import Quantile as Quantile
 from .methods import Variational as Variational
-from .monte_carlo import MonteCarloCheck as MonteCarloCheck
-from .monte_carlo import cramer_rao_bound as cramer_rao_bound
-from .monte_carlo import fit_least_squares as fit_least_squares
-from .monte_carlo import monte_carlo_check as monte_carlo_check
 from .networks.mlp import MLP as MLP
-from .networks.training import Training as Training
-from .persistence import load as load
-from .trained import from_trained as from_trained
+from .training.settings import Training as Training
 
 __version__: str

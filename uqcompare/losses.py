@@ -8,7 +8,7 @@ status has not been checked).
 import torch
 from torch import Tensor
 
-from uqcompare.errors import InputError
+from uqcompare._support.errors import InputError
 
 _TINY = 1e-10
 

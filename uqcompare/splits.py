@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
 
-from uqcompare.arrays import Array, check_lengths, to_numpy
-from uqcompare.errors import InputError, check_choice, check_count, check_range, unknown
+from uqcompare._support.arrays import Array, to_numpy
+from uqcompare._support.errors import InputError, check_choice, check_count, check_range
+from uqcompare.data.rows import ordered_column
 
 Split = tuple[Array, Array]
 
@@ -39,8 +40,8 @@ class Random:
         if self.stratified:
             if groups is not None:
                 raise InputError("Splits are either stratified or grouped. Choose one.")
-            splitter, y = StratifiedShuffleSplit, to_numpy(y).reshape(len(X), -1)[:, 0]
-            y = pd.qcut(y, 5, labels=False, duplicates="drop") if y.dtype.kind == "f" else y
+            splitter = StratifiedShuffleSplit
+            y = _strata(to_numpy(y).reshape(len(X), -1)[:, 0], self.test_fraction * len(X))
         made = splitter(self.count, test_size=self.test_fraction, random_state=self.random_state)
         return made.split(np.zeros(len(X)), y if self.stratified else None, groups)
 
@@ -63,7 +64,7 @@ class TimeOrder:
         """Yield training and test row numbers, each in time order."""
         check_count("The number of splits", self.count)
         check_range("test_fraction", self.test_fraction, 0, 1)
-        time = np.arange(len(X)) if self.time is None else _ordered_column(X, self.time)
+        time = self.times(X)
         if pd.isna(time).any():
             raise InputError("Some rows have no time. Drop them, or fill it in.")
         order = np.argsort(time, kind="stable")
@@ -73,6 +74,10 @@ class TimeOrder:
         )
         for start, end in zip(starts, [*starts[1:], len(X)], strict=True):
             yield order[:start], order[start:end]
+
+    def times(self, X: Any) -> Array:
+        """Each row's time."""
+        return np.arange(len(X)) if self.time is None else ordered_column(X, self.time)
 
 
 @dataclass
@@ -93,7 +98,7 @@ class Gap:
         """Yield training and test row numbers; the test rows in the feature's order."""
         check_choice("where", self.where, ["middle", "end", "start"])
         check_range("test_fraction", self.test_fraction, 0, 1)
-        ranks = pd.Series(_ordered_column(X, self.column)).rank()
+        ranks = pd.Series(ordered_column(X, self.column)).rank()
         place = ((ranks - 0.5) / ranks.count()).to_numpy()
         start = (1 - self.test_fraction) * {"start": 0, "middle": 0.5, "end": 1}[self.where]
         inside = (start <= place) & (place <= start + self.test_fraction)
@@ -101,22 +106,9 @@ class Gap:
         yield np.flatnonzero(~inside), test[np.argsort(place[test], kind="stable")]
 
 
-def column_of(X: Any, key: Any) -> Array:
-    """A column by its name or number, or the values themselves, one for each row."""
-    if np.ndim(key) > 0:
-        check_lengths(X=X, values=key)
-        return to_numpy(key)
-    names = X.columns if isinstance(X, pd.DataFrame) else range(X.shape[1])
-    if key not in names:
-        raise unknown("column", key, names)
-    return X[key].to_numpy() if isinstance(X, pd.DataFrame) else X[:, key]
-
-
-def _ordered_column(X: Any, key: Any) -> Array:
-    values = column_of(X, key)
-    if values.dtype.kind in "OU":
-        try:
-            return pd.to_datetime(values, format="ISO8601", utc=True).tz_localize(None).to_numpy()
-        except ValueError:
-            raise InputError("The column to split by must hold numbers or dates.") from None
-    return values
+def _strata(y: Array, tested: float) -> Array:
+    """The target's values, if a split can hold each of them; or else their fifths."""
+    counts = pd.Series(y).value_counts()
+    if y.dtype.kind not in "fiu" or (counts.min() > 1 and len(counts) <= tested):
+        return y
+    return (5 * (pd.Series(y).rank() - 1) // len(y)).to_numpy()

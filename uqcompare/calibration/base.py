@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from uqcompare._support.errors import InputError
 from uqcompare.distributions.categorical import Categorical
-from uqcompare.errors import InputError
 from uqcompare.metrics.inputs import as_categorical, as_continuous, as_distribution
 
 

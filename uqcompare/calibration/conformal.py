@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from uqcompare.arrays import Array, match_shape
+from uqcompare._support.arrays import Array, match_shape
+from uqcompare._support.errors import InputError, check_choice, check_range
 from uqcompare.calibration.base import Calibrator
 from uqcompare.distributions import Categorical, Continuous, Quantiles
-from uqcompare.errors import InputError, check_choice, check_range
 from uqcompare.metrics.inputs import as_categorical, as_continuous
 
 

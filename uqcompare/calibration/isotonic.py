@@ -7,10 +7,10 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri
 
-from uqcompare.arrays import Array, match_shape
+from uqcompare._support.arrays import Array, match_shape
+from uqcompare._support.errors import InputError
 from uqcompare.calibration.base import Calibrator
 from uqcompare.distributions import Categorical, Continuous, Quantiles, Recalibrated
-from uqcompare.errors import InputError
 
 KEPT = 1e-4  # the share of the old prediction that stays, to break ties
 FLOOR = 1e-5  # added to every probability, so that none is 0 or 1

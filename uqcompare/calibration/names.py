@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from uqcompare.arrays import Array, Seed, check_lengths, to_numpy
+from uqcompare._support.arrays import Array, Seed, check_lengths, to_numpy
+from uqcompare._support.errors import InputError, check_count, unknown
 from uqcompare.calibration.base import Calibrator
 from uqcompare.calibration.conformal import Conformal
 from uqcompare.calibration.isotonic import Isotonic
 from uqcompare.calibration.netcal import KINDS, Netcal
 from uqcompare.calibration.temperature import TemperatureScaling
 from uqcompare.calibration.variance import VarianceScaling
-from uqcompare.errors import InputError, check_count, unknown
 from uqcompare.metrics.inputs import as_distribution
 
 CALIBRATORS: dict[str, Callable[[], Calibrator]] = {

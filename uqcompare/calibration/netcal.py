@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from uqcompare._support.errors import InputError, check_choice, import_extra
 from uqcompare.calibration.base import Calibrator
 from uqcompare.calibration.isotonic import FLOOR
 from uqcompare.distributions import Categorical
-from uqcompare.errors import InputError, check_choice, import_extra
 
 KINDS = {
     "beta": ("scaling", "BetaCalibration", {}),

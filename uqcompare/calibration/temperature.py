@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from uqcompare.arrays import Array, blocks
+from uqcompare._support.arrays import Array, blocks
+from uqcompare._support.errors import UncertaintyWarning
 from uqcompare.calibration.base import Calibrator
 from uqcompare.distributions.categorical import CACHE_BLOCK, Categorical
-from uqcompare.errors import UncertaintyWarning
 
 BOUNDS = (1e-6, 1e6)
 LEAST_PROBABILITY = 1e-45  # where float32 underflows; a probability of 0 is read as this

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from uqcompare.arrays import Array, match_shape
+from uqcompare._support.arrays import Array, match_shape
+from uqcompare._support.errors import InputError
 from uqcompare.calibration.base import Calibrator
 from uqcompare.distributions import Continuous, Normal
-from uqcompare.errors import InputError
 
 
 @dataclass

@@ -6,9 +6,9 @@ import warnings
 import typer
 
 from uqcompare import __version__
+from uqcompare._support.errors import DivergenceError, InputError, MissingExtraError
 from uqcompare.cli import compare, fit, predict, score
 from uqcompare.cli.output import say
-from uqcompare.errors import DivergenceError, InputError, MissingExtraError
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from uqcompare._support.errors import InputError, UncertaintyWarning, check_choice
 from uqcompare.cli import options as o
 from uqcompare.cli.output import say, show_table
-from uqcompare.errors import InputError, UncertaintyWarning, check_choice
 
 if TYPE_CHECKING:
     from uqcompare import Comparison
@@ -35,20 +35,9 @@ def compare(
     stratify: Annotated[
         bool, Option("--stratify", help="Keep the classes' shares in each split.")
     ] = False,
-    group: Annotated[
-        str | None,
-        Option(
-            metavar="COLUMN",
-            help="Keep rows that share this column's value on one side. It is no feature.",
-        ),
-    ] = None,
-    time: Annotated[
-        str | None,
-        Option(
-            metavar="COLUMN",
-            help="Test on the latest rows by this column, or 'rows' for the file's order.",
-        ),
-    ] = None,
+    group: o.Group = None,
+    time: o.Time = None,
+    weight: o.Weight = None,
     gap: Annotated[
         str | None, Option(metavar="COLUMN", help="Test on a part of this feature's range.")
     ] = None,
@@ -103,7 +92,7 @@ def compare(
         raise InputError("Choose one of --stratify, --group, --time, --gap and --test.")
     for name in ("scores.csv", "summary.csv", "differences.csv", "predictions.csv"):
         o.check_not_input(out / name, file, test, unfamiliar)
-    table, data = o.read_dataset(given, (group,) if group else ())
+    table, data = o.read_dataset(given)
     for line in data.describe():
         say(line)
 
@@ -148,13 +137,9 @@ def _rows(table: "Table", data: "Dataset", given: dict[str, Any]) -> dict[str, A
     if given["unfamiliar"]:
         options["unfamiliar"] = read_like(given["unfamiliar"], table, data, with_target=False)[1]
 
-    def column(name: str, kind: str | None = None) -> pd.Series:
-        return pd.concat([t.column(t.find(name), kind).loc[rows] for t, rows in tables])
-
-    if given["group"]:
-        options["groups"] = column(given["group"], "category")
+    options |= o.row_options(tables, given)
     if given["by"]:
-        options["by"] = column(given["by"])
+        options["by"] = o.joined_column(tables, given["by"])
     if given["hold_out_class"]:
         classes = {str(label): label for label in pd.unique(data.y.to_numpy().ravel()).tolist()}
         check_choice("class", given["hold_out_class"], classes)
@@ -163,8 +148,7 @@ def _rows(table: "Table", data: "Dataset", given: dict[str, Any]) -> dict[str, A
     size = {"count": given["splits"], "test_fraction": given["test_fraction"]}
     size = {name: value for name, value in size.items() if value is not None}
     if given["time"]:
-        in_order = given["time"] == "rows" and "rows" not in table.names
-        options["splits"] = splits.TimeOrder(None if in_order else column(given["time"]), **size)
+        options["splits"] = splits.TimeOrder(options.pop("time"), **size)
     elif given["gap"]:
         size.pop("count", None)
         options["splits"] = splits.Gap(table.find(given["gap"]), given["gap_at"], **size)

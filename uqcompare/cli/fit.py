@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
+from uqcompare._support.files import check_writable
 from uqcompare.cli import options as o
 from uqcompare.cli.output import say
-from uqcompare.files import check_writable
 
 
 def fit(
@@ -16,6 +16,9 @@ def fit(
     target: o.Target = None,
     method: Annotated[str, Option(help="A method's name, as compare prints it.")] = "fisher",
     task: o.Task = None,
+    group: o.Group = None,
+    time: o.Time = None,
+    weight: o.Weight = None,
     hidden: o.Hidden = "50",
     likelihood: o.Likelihood = "auto",
     optimizer: o.Optimizer = None,
@@ -52,7 +55,8 @@ def fit(
     import uqcompare as uq
 
     estimator = uq.Classifier if data.task == "classification" else uq.Regressor
-    model = estimator(method, **o.model_options(given)).fit(data.X, data.y)
+    about_rows = o.row_options([(table, data.X.index)], given)
+    model = estimator(method, **o.model_options(given)).fit(data.X, data.y, **about_rows)
     model.fitted_.reading = {
         "na": list(table.format.na),
         "decimal": table.format.decimal or table.usual_decimal,

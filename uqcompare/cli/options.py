@@ -5,10 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from uqcompare.errors import InputError
+from uqcompare._support.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from uqcompare.tables import Dataset, Format, Table
+
+    Tables = list[tuple[Table, pd.Index]]
 
 Names = list[str] | None
 
@@ -42,6 +46,25 @@ Category = Annotated[
     Option(metavar="COLUMN", help="Read this column as labels, as they are typed. Repeatable."),
 ]
 
+Group = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN",
+        help="Hold out rows that share this column's value together. It is no feature.",
+    ),
+]
+Time = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN",
+        help="Hold out the latest rows by this column, or 'rows' for the file's order.",
+    ),
+]
+Weight = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="How much each row matters. It is no feature."),
+]
+
 Na = Annotated[
     Names, Option(metavar="MARK", help="Another mark for a gap, such as -200. Repeatable.")
 ]
@@ -59,7 +82,9 @@ Encoding = Annotated[
 Sheet = Annotated[str | None, Option(help="The name of the workbook's sheet.")]
 
 Hidden = Annotated[str, Option(help="The hidden layers' widths, such as 64,64.")]
-Likelihood = Annotated[str, Option(help="gaussian or heteroscedastic; auto is each method's own.")]
+Likelihood = Annotated[
+    str, Option(help="gaussian, heteroscedastic or student; auto is each method's own.")
+]
 Optimizer = Annotated[str | None, Option(help="adam or lm; by default each method's own.")]
 Epochs = Annotated[int | None, Option(help="Passes over the rows; by default set by their number.")]
 BatchSize = Annotated[int | None, Option(help="Rows in a batch; by default set by their number.")]
@@ -103,7 +128,7 @@ def model_options(given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_dataset(given: dict[str, Any], unused: tuple[str, ...] = ()) -> tuple["Table", "Dataset"]:
+def read_dataset(given: dict[str, Any]) -> tuple["Table", "Dataset"]:
     """Read a file or a built-in set, and decide what each column is for."""
     from uqcompare import datasets
     from uqcompare.tables import Table, read_table, understand
@@ -125,10 +150,38 @@ def read_dataset(given: dict[str, Any], unused: tuple[str, ...] = ()) -> tuple["
         raise InputError(
             f"Name the column to predict with --target: {', '.join(table.names[:30])}."
         )
-    drop = [*(given["drop"] or ()), *unused]
+    drop = [*(given["drop"] or ()), *filter(None, (given["group"], given["weight"]))]
     return table, understand(
         table, target, task, drop, given["keep"] or (), given["category"] or ()
     )
+
+
+def joined_column(tables: "Tables", name: str, kind: str | None = None) -> "pd.Series":
+    """One column of some tables' rows, end to end."""
+    import pandas as pd
+
+    return pd.concat([table.column(table.find(name), kind).loc[rows] for table, rows in tables])
+
+
+def row_options(tables: "Tables", given: dict[str, Any]) -> dict[str, Any]:
+    """The rows' groups, weights and times, as ``fit`` takes them."""
+    found: dict[str, Any] = {}
+    for option, argument, kind in (
+        ("group", "groups", "category"),
+        ("weight", "sample_weight", "number"),
+        ("time", "time", None),
+    ):
+        name = given[option]
+        if option == "time" and name == "rows" and "rows" not in tables[0][0].names:
+            found[argument] = range(sum(len(rows) for _, rows in tables))
+        elif name:
+            found[argument] = column = joined_column(tables, name, kind)
+            if column.isna().any():
+                raise InputError(
+                    f"Line {column.isna().idxmax()} has no {option}: {name} is empty there. "
+                    "Fill it in, or drop the row."
+                )
+    return found
 
 
 def check_not_input(out: Path, *inputs: object) -> None:

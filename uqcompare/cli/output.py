@@ -22,19 +22,13 @@ def say(line: str = "", error: bool = False) -> None:
 
 def show_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> None:
     """Print a table. Columns that a terminal has no room for go on in another below it."""
-    from rich.cells import cell_len
+    import pandas as pd
 
-    grid = [[CONTROL.sub(" ", str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
+    cells = [[CONTROL.sub(" ", str(cell)) for cell in row] for row in (header, *rows)]
+    titles = pd.Index([f" {title}" for title in cells[0][1:]], name=cells[0][0])
+    table = pd.DataFrame([r[1:] for r in cells[1:]], [r[0] for r in cells[1:]], titles)
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else 120
-    panels: list[list[int]] = [[0]]
-    for column in range(1, len(widths)):
-        if len(panels[-1]) > 1 and sum(widths[c] + 2 for c in panels[-1]) + widths[column] > room:
-            panels.append([0])
-        panels[-1].append(column)
-    grid.insert(1, ["-" * width for width in widths])
-    for panel in panels:
-        for row in grid:
-            pads = {c: " " * (widths[c] - cell_len(row[c])) for c in panel}
-            say("  ".join(pads[c] + row[c] if c else row[c] + pads[c] for c in panel))
-        say()
+    with pd.option_context("display.unicode.east_asian_width", True):
+        for line in table.to_string(line_width=room).splitlines():
+            say(line.removesuffix("\\").rstrip())
+    say()

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from uqcompare._support.errors import InputError, check_range
+from uqcompare._support.files import as_csv, check_writable, write_atomically
 from uqcompare.cli import options as o
 from uqcompare.cli.output import say
-from uqcompare.errors import InputError, check_range
-from uqcompare.files import as_csv, check_writable, write_atomically
 
 
 def predict(
@@ -56,7 +56,7 @@ def predict(
     import pandas as pd
 
     import uqcompare as uq
-    from uqcompare.tables.predictions import prediction_table
+    from uqcompare.report.predictions import prediction_table
     from uqcompare.tables.roles import columns_like
 
     estimator = uq.load(model, device=device)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from uqcompare._support.errors import InputError, check_range
+from uqcompare._support.files import as_csv, write_atomically
 from uqcompare.cli import options as o
 from uqcompare.cli.output import say, show_table
-from uqcompare.errors import InputError, check_range
-from uqcompare.files import as_csv, write_atomically
 
 if TYPE_CHECKING:
     from uqcompare.tables.scored import Scored

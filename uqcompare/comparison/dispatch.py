@@ -16,13 +16,10 @@ import joblib
 import torch
 
 import uqcompare
+from uqcompare import storage
+from uqcompare._support.errors import InputError, import_extra
+from uqcompare._support.progress import track
 from uqcompare.comparison.jobs import Job, Outcome
-from uqcompare.errors import InputError, import_extra
-from uqcompare.progress import track
-from uqcompare.storage import codec
-from uqcompare.storage.predictions import PREDICTIONS
-
-KINDS = {**PREDICTIONS, Outcome: codec.by_fields(Outcome)}
 
 
 def run_jobs(
@@ -33,7 +30,7 @@ def run_jobs(
     done: dict[int, Outcome] = {}
     for i, path in paths.items():
         with suppress(InputError):  # absent or damaged: it is run again
-            done[i] = codec.read(path, "result", KINDS)
+            done[i] = Outcome(**storage.read(path, "result"))
     pending = [i for i in range(len(jobs)) if i not in done]
     with _backend(scheduler if pending else None), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "A worker stopped while|Sending large graph")
@@ -48,7 +45,7 @@ def run_jobs(
             done[i] = outcome
             if i in paths and not outcome.failure:
                 with suppress(InputError):  # a user's own kind of distribution cannot be stored
-                    codec.write(paths[i], "result", outcome, KINDS)
+                    storage.write(paths[i], "result", vars(outcome))
     return [done[i] for i in range(len(jobs))]
 
 

@@ -1,6 +1,5 @@
 """The unit of work of a comparison: one method on one stack of splits."""
 
-import copy
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,24 +12,18 @@ import pandas as pd
 import torch
 from sklearn.base import clone
 
-from uqcompare import metrics, progress
-from uqcompare.arrays import Array
-from uqcompare.distributions import Categorical, Continuous
-from uqcompare.errors import DivergenceError, InputError, MissingExtraError
+from uqcompare import metrics
+from uqcompare._support import progress
+from uqcompare._support.errors import DivergenceError, InputError, MissingExtraError
+from uqcompare.comparison.foreign import Foreign
+from uqcompare.data.rows import Rows
 from uqcompare.estimators import Estimator
-from uqcompare.fitting import Options, TrainingSet, fit_together, spare_rows
+from uqcompare.estimators.fitting import TrainingSet, fit_together
+from uqcompare.estimators.options import Options
+from uqcompare.likelihoods.targets import Labels
+from uqcompare.metrics.catalogue import names
 from uqcompare.splits import Split
-from uqcompare.tables.features import take_rows
-from uqcompare.tables.targets import Labels
 
-SCORES = {
-    "regression": ["nll", "rmse", "crps", "coverage", "width"],
-    "classification": ["nll", "accuracy", "brier", "ece"],
-}
-SHIFT_SCORES = {
-    "regression": ["nll", "rmse", "coverage"],
-    "classification": ["nll", "accuracy", "ece"],
-}
 SIDE_ROWS = 500  # rows per split for the shift curves and AvU's threshold
 
 
@@ -38,8 +31,7 @@ SIDE_ROWS = 500  # rows per split for the shift curves and AvU's threshold
 class Study:
     """The data, and what to measure on it."""
 
-    X: Any
-    y: Array
+    rows: Rows
     labels: Labels | None
     seed: int
     shift: Sequence[float]
@@ -48,6 +40,10 @@ class Study:
     @property
     def task(self) -> str:
         return "regression" if self.labels is None else "classification"
+
+    @property
+    def weighted(self) -> bool:
+        return bool(np.ptp(self.rows.weight[self.rows.weight > 0]))
 
 
 @dataclass
@@ -64,33 +60,6 @@ class Outcome:
     """For the test rows of one split."""
     warnings: list[str] = field(default_factory=list)
     failure: str = ""
-
-
-@dataclass
-class Foreign:
-    """A user's own method, with the comparison's calibrator around it."""
-
-    model: Any
-    calibrator: Any
-
-    def fit(self, rows: TrainingSet) -> "Foreign":
-        fitted = Foreign(copy.deepcopy(self.model), None)
-        if self.calibrator is None:
-            fitted.model.fit(copy.deepcopy(rows.X), rows.y)
-            return fitted
-        spare, kept = spare_rows(rows)
-        fitted.model.fit(take_rows(rows.X, kept), rows.y[kept])
-        p = fitted.predict_distribution(take_rows(rows.X, spare))
-        return Foreign(fitted.model, copy.deepcopy(self.calibrator).fit(p, rows.y[spare]))
-
-    def predict_distribution(self, X: Any) -> Any:
-        p = self.model.predict_distribution(X)
-        if not isinstance(p, Continuous | Categorical):
-            raise InputError(
-                f"predict_distribution returned a {type(p).__name__}. Return a uq.Normal, "
-                "uq.Mixture, uq.Quantiles or uq.Categorical."
-            )
-        return p if self.calibrator is None else self.calibrator.transform(p)
 
 
 @dataclass
@@ -121,41 +90,47 @@ class Job:
     def _run(self) -> Outcome:
         study, outcome = self.study, Outcome()
         sets = [
-            TrainingSet(take_rows(study.X, train), study.y[train], self._seed(number), study.labels)
+            TrainingSet(study.rows[train], self._seed(number), study.labels)
             for number, (train, _) in self.splits.items()
         ]
         start = time.perf_counter()
         models: list[Any]
         if isinstance(self.model, Foreign):
             foreign: Foreign = self.model
-            models = [foreign.fit(rows) for rows in sets]
+            models = [foreign.fit(one.rows, one.seed) for one in sets]
         else:
-            fitted = fit_together(Options.of(self.model, study.labels is not None), sets)
+            fitted = fit_together(Options.of(self.model), sets)
             models = [clone(self.model).adopt(one) for one in fitted]
             outcome.likelihood = "/".join(sorted({one.likelihood for one in fitted}))
             outcome.optimizer = "/".join(sorted({one.optimizer for one in fitted}))
         outcome.fit_seconds = time.perf_counter() - start
 
-        for model, rows, (_, test) in zip(models, sets, self.splits.values(), strict=True):
-            X, y = take_rows(study.X, test), study.y[test]
+        for model, seen, (_, test) in zip(models, sets, self.splits.values(), strict=True):
+            rows = study.rows[test]
             start = time.perf_counter()
-            p = model.predict_distribution(X)
+            p = model.predict_distribution(rows.x)
             outcome.predict_seconds += (time.perf_counter() - start) / len(models)
             if not self.timing_only:
                 outcome.predictions.append(p)
-                outcome.scores.append(self._scores(model, rows, y, p))
-                outcome.shifted.append(list(self._under_noise(model, rows, X, y)))
+                outcome.scores.append(self._scores(model, seen, rows, p))
+                outcome.shifted.append(list(self._under_noise(model, seen, rows)))
         return outcome
 
     def _seed(self, split: int) -> int:
         return int(np.random.SeedSequence([self.study.seed, split]).generate_state(1)[0])
 
-    def _scores(self, model: Any, rows: TrainingSet, y: Array, p: Any) -> dict[str, float]:
-        scores = {name: getattr(metrics, name)(y, p) for name in SCORES[self.study.task]}
+    def _measured(self, use: str, rows: Rows, p: Any) -> dict[str, float]:
+        return {
+            name: getattr(metrics, name)(rows.y, p, sample_weight=rows.weight)
+            for name in names(self.study.task, use)
+        }
+
+    def _scores(self, model: Any, seen: TrainingSet, rows: Rows, p: Any) -> dict[str, float]:
+        scores = self._measured("compare", rows, p)
         if self.study.labels is not None:
-            some = _some_rows(len(rows.y), rows.seed)
-            seen = model.predict_distribution(take_rows(rows.X, some))
-            scores["avu"] = metrics.avu(y, p, metrics.avu_threshold(rows.y[some], seen))
+            some = _some(seen.rows, seen.seed)
+            threshold = metrics.avu_threshold(some.y, model.predict_distribution(some.x))
+            scores["avu"] = metrics.avu(rows.y, p, threshold, sample_weight=rows.weight)
         if self.study.unfamiliar is not None:
             strange = model.predict_distribution(self.study.unfamiliar)
             doubt = np.concatenate([metrics.per_row.uncertainty(q) for q in (p, strange)])
@@ -166,36 +141,32 @@ class Job:
             }
         return scores
 
-    def _under_noise(
-        self, model: Any, rows: TrainingSet, X: Any, y: Array
-    ) -> Iterator[dict[str, float]]:
-        """Score test rows whose numbers carry noise, in units of each one's training spread."""
-        some = _some_rows(len(y), rows.seed)
-        X, y = take_rows(X, some), y[some]
+    def _under_noise(self, model: Any, seen: TrainingSet, rows: Rows) -> Iterator[dict[str, float]]:
+        """Score test rows whose numbers are jittered, in units of each one's training spread."""
+        rows = _some(rows, seen.seed)
+        X = rows.x
         columns = X.select_dtypes("number").columns if isinstance(X, pd.DataFrame) else None
         if not len(self.study.shift) or (columns is not None and columns.empty):
             return
-        clean, seen = (
+        clean, known = (
             t if columns is None else t[columns].to_numpy(float, na_value=np.nan)
-            for t in (X, rows.X)
+            for t in (X, seen.rows.x)
         )
-        spread = pd.DataFrame(seen.reshape(len(seen), -1)).std().fillna(0).to_numpy()
-        noise = np.random.default_rng(rows.seed).normal(size=clean.shape) * spread.reshape(
-            clean.shape[1:]
-        )
+        spread = pd.DataFrame(known.reshape(len(known), -1)).std().fillna(0).to_numpy()
+        jitter = np.random.default_rng(seen.seed).normal(size=clean.shape)
+        jitter *= spread.reshape(clean.shape[1:])
         for level in (0.0, *self.study.shift):
-            moved = (clean + level * noise).astype(clean.dtype)
+            moved = (clean + level * jitter).astype(clean.dtype)
             if columns is not None:
                 numbers = pd.DataFrame(moved, X.index, columns)
                 moved = pd.concat([X.drop(columns=columns), numbers], axis=1)[X.columns]
-            p = model.predict_distribution(moved)
-            yield {"noise": level} | {
-                n: getattr(metrics, n)(y, p) for n in SHIFT_SCORES[self.study.task]
-            }
+            yield {"noise": level} | self._measured(
+                "shift", rows, model.predict_distribution(moved)
+            )
 
 
-def _some_rows(count: int, seed: int) -> Array:
-    return np.sort(np.random.default_rng(seed).permutation(count)[:SIDE_ROWS])
+def _some(rows: Rows, seed: int) -> Rows:
+    return rows[np.sort(np.random.default_rng(seed).permutation(len(rows))[:SIDE_ROWS])]
 
 
 @contextmanager

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqcompare.arrays import Array
-from uqcompare.comparison import statistics, text
+from uqcompare._support.arrays import Array
+from uqcompare._support.errors import InputError, check_choice, check_range
+from uqcompare._support.files import FilePath, as_csv, write_atomically
+from uqcompare.comparison import statistics
 from uqcompare.comparison.jobs import Job, Outcome, Study
 from uqcompare.comparison.protocol import Protocol
+from uqcompare.data.rows import column_of
 from uqcompare.distributions import Categorical
-from uqcompare.errors import InputError, check_choice, check_range
-from uqcompare.files import FilePath, as_csv, write_atomically
 from uqcompare.metrics import per_row
-from uqcompare.splits import column_of
-from uqcompare.tables.predictions import prediction_table
+from uqcompare.metrics.catalogue import METRICS, names
+from uqcompare.report import text
+from uqcompare.report.predictions import prediction_table
 
-RANKED = {"regression": ["nll", "crps"], "classification": ["nll", "brier", "accuracy"]}
 COSTS = ["likelihood", "optimizer", "stack_seconds", "fit_seconds", "predict_seconds"]
 
 
@@ -89,11 +90,7 @@ class Comparison:
                     for item in level.items()
                     if item[0] != "noise"
                 ]
-        if repeated := protocol.repeated_share(study.X, study.y):
-            notes.append(
-                f"{repeated:.1%} of test rows are duplicates of a training row, which flatters "
-                "methods that memorise. If they are copies and not new observations, remove them."
-            )
+        notes += protocol.note_on_copies(study.rows)
         return cls(
             pd.DataFrame(scores, columns=["method", "split", "metric", "value"]),
             pd.DataFrame(shift, columns=["method", "split", "noise", "metric", "value"]),
@@ -120,7 +117,7 @@ class Comparison:
     @cached_property
     def targets(self) -> list[Array]:
         """The targets of each split's test rows, to go with ``predictions``."""
-        return [self.study.y[test] for _, test in self.splits]
+        return [self.study.rows.y[test] for _, test in self.splits]
 
     def score(self, metric: Callable[[Any, Any], float]) -> pd.DataFrame:
         """Apply any ``metric(y, p)`` to the kept predictions: a row for each split."""
@@ -148,8 +145,10 @@ class Comparison:
         if self.protocol.unit == "splits":
             errors = statistics.corrected_errors(values.to_numpy().T, self.protocol.test_to_train)
         else:
-            errors = statistics.bootstrap_errors(values.to_numpy().T, self.protocol.clusters())
-        return statistics.paired_differences(values.mean(), *errors, level)
+            errors = statistics.bootstrap_errors(
+                values.to_numpy().T, self.protocol.clusters(), self._weight
+            )
+        return statistics.paired_differences(self._means(values), *errors, level)
 
     def standings(self, metric: str = "nll", level: float = 0.95) -> pd.Series:
         """Each method as best, tied (not told from the best), worse or failed."""
@@ -191,7 +190,7 @@ class Comparison:
             raise InputError(
                 "Name the subgroups: coverage_by('column'), or one value for each row."
             )
-        keys = pd.Series(self.by if by is None else column_of(self.study.X, by))
+        keys = pd.Series(self.by if by is None else column_of(self.study.rows.x, by))
         if keys.dtype.kind in "fiuM" and keys.nunique() > 12:
             keys = pd.qcut(keys, 5, duplicates="drop")
         if self.task == "regression":
@@ -199,7 +198,12 @@ class Comparison:
         else:
             table = self.per_row(lambda y, p: p.credit(y) - p.confidence)
         subgroup = pd.Index(keys.iloc[self.protocol.test_rows], name="subgroup")
-        means = table.groupby(subgroup, dropna=False, observed=True).mean()
+        weight = pd.Series(self._weight, table.index)
+        sums, total = (
+            part.groupby(subgroup, dropna=False, observed=True).sum()
+            for part in (table.mul(self._weight, axis=0), weight)
+        )
+        means = sums.div(total, axis=0)
         counts = table.index.to_series().groupby(subgroup, dropna=False, observed=True).nunique()
         means.insert(0, "rows", counts, allow_duplicates=True)
         return means
@@ -212,9 +216,9 @@ class Comparison:
                 zip(self.splits, self.targets, predictions, strict=True)
             ):
                 keys = pd.DataFrame({"method": method, "split": split, "row": test})
-                names = [f"target_{k}" for k in range(y.shape[1])] if y.ndim > 1 else ["target"]
+                titles = [f"target_{k}" for k in range(y.shape[1])] if y.ndim > 1 else ["target"]
                 tables.append(
-                    pd.concat([keys, pd.DataFrame(y, columns=names), prediction_table(p)], axis=1)
+                    pd.concat([keys, pd.DataFrame(y, columns=titles), prediction_table(p)], axis=1)
                 )
         return pd.concat(tables, ignore_index=True)
 
@@ -233,7 +237,7 @@ class Comparison:
 
     def to_html(self, path: FilePath | None = None) -> str:
         """The report, as one page that needs nothing else, written to ``path`` if given."""
-        from uqcompare.comparison.report import render
+        from uqcompare.report.page import render
 
         return _written(render(self), path)
 
@@ -254,7 +258,7 @@ class Comparison:
         return "\n".join([self.table().to_string(), "", self.verdict(), *self.remarks()])
 
     def _repr_html_(self) -> str:
-        from uqcompare.comparison.report import render_summary
+        from uqcompare.report.page import render_summary
 
         return render_summary(self)
 
@@ -262,15 +266,25 @@ class Comparison:
         """The failures and the notes, a sentence each."""
         return [f"{label} failed: {cause}" for label, cause in self.failures.items()] + self.notes
 
+    @cached_property
+    def _weight(self) -> Array:
+        return self.study.rows.weight[self.protocol.test_rows]
+
+    def _means(self, values: pd.DataFrame) -> pd.Series:
+        weight = None if self.protocol.unit == "splits" else self._weight
+        return pd.Series(np.average(values, axis=0, weights=weight), values.columns)
+
     def _ranked(self, metric: str) -> pd.DataFrame:
         """The scores that the test works on, with the best method's first and none infinite."""
-        check_choice("metric to rank by", metric, RANKED[self.task])
+        check_choice("metric to rank by", metric, names(self.task, "rank"))
         if self.protocol.unit == "splits":
             chosen = self.scores[self.scores["metric"] == metric]
             values = chosen.pivot(index="split", columns="method", values="value")
         else:
             values = self.per_row(getattr(per_row, metric))
-        means = values.mean().sort_values(ascending=metric != "accuracy", kind="stable")
+        means = self._means(values).sort_values(
+            ascending=METRICS[metric].better == "lower", kind="stable"
+        )
         return values[means.index[np.isfinite(means)]]
 
 

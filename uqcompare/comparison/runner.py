@@ -10,22 +10,26 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from uqcompare import calibration, limits
-from uqcompare.arrays import Array, check_lengths
+from uqcompare import calibration
+from uqcompare._support import limits
+from uqcompare._support.arrays import check_lengths
+from uqcompare._support.errors import InputError, UncertaintyWarning, check_choice, check_range
+from uqcompare._support.files import FilePath
+from uqcompare._support.seeding import resolve_seed
 from uqcompare.comparison.dispatch import run_jobs
-from uqcompare.comparison.jobs import Foreign, Job, Study
-from uqcompare.comparison.protocol import Protocol
+from uqcompare.comparison.foreign import Foreign
+from uqcompare.comparison.jobs import Job, Study
+from uqcompare.comparison.protocol import Protocol, times_of
 from uqcompare.comparison.result import Comparison
-from uqcompare.errors import InputError, UncertaintyWarning, check_choice, check_range
+from uqcompare.data.features import Encoder, as_table
+from uqcompare.data.rows import Rows, column_of
+from uqcompare.data.targets import class_labels, guess_task, regression_targets
 from uqcompare.estimators import Classifier, Estimator, Regressor
-from uqcompare.files import FilePath
-from uqcompare.fitting import Options, resolve_seed
+from uqcompare.estimators.options import Options
+from uqcompare.likelihoods.targets import Labels, Scaling
 from uqcompare.methods import METHODS, resolve
 from uqcompare.networks.mlp import MLP
-from uqcompare.networks.training import Training
-from uqcompare.splits import column_of
-from uqcompare.tables.features import Encoder, as_table, take_rows
-from uqcompare.tables.targets import Labels, Scaling, class_labels, guess_task, regression_targets
+from uqcompare.training.settings import Training
 
 STACK_BATCH = 6400  # rows in one step of a whole stack, past which stacking gains nothing
 STACK_CELLS = 20_000_000  # encoded values that one stack holds
@@ -38,6 +42,7 @@ def compare(
     *,
     splits: Any = 10,
     groups: Any = None,
+    sample_weight: Any = None,
     test: tuple[Any, Any] | None = None,
     task: str | None = None,
     network: Any = None,
@@ -64,10 +69,13 @@ def compare(
             ``predict_distribution``; or a dict from label to any of those. By default, all that
             suit the task.
         splits: A count of random 90/10 splits, a splitter from ``uq.splits`` or scikit-learn, or a
-            list of (train, test) row numbers.
-        groups: Each row's group, or a column's name. A group is never split.
-        test: A separate ``(X, y)`` to test on, in place of ``splits``. Arrays of ``groups`` and
-            ``by`` then run over the training rows and then these.
+            list of (train, test) row numbers. Under splits in time order, each fit holds out its
+            latest rows too.
+        groups: Each row's group, or a column's name. A group is never split, for testing or
+            for early stopping, tuning and calibration.
+        sample_weight: Each row's weight in training and in the scores, or a column's name.
+        test: A separate ``(X, y)`` to test on, in place of ``splits``. Arrays of ``groups``,
+            ``sample_weight`` and ``by`` then run over the training rows and then these.
         task: ``"regression"`` or ``"classification"``. By default, text, two whole numbers, and up
             to ten whole numbers counted from 0 or 1 are classes.
         network: As for the estimators, and alike for all methods.
@@ -106,21 +114,18 @@ def compare(
         X, y = _joined(X, as_table(test[0])), np.concatenate([y, read_target(test[1])])
         check_lengths(X=X, y=y)
         splits = [np.split(np.arange(len(X)), [trained_on])]
-    groups, by = (None if key is None else column_of(X, key) for key in (groups, by))
-    if groups is not None and pd.isna(groups).any():
-        raise InputError("Some rows have no group. Drop them, or give each a group of its own.")
-    used = np.ones(len(y), bool)
+    rows = Rows.checked(X, y, sample_weight, groups, times_of(splits, X))
+    by = None if by is None else column_of(X, by)
     if hold_out_class is not None:
         if unfamiliar is not None or task != "classification":
             raise InputError("hold_out_class is for classification, and in place of unfamiliar.")
         check_choice("class", hold_out_class, Labels.fit(y).classes.tolist())
-        used = y != hold_out_class
-        unfamiliar = take_rows(X, np.flatnonzero(~used))
+        unfamiliar = rows[np.flatnonzero(y == hold_out_class)].x
+        rows.weight = rows.weight * (y != hold_out_class)
 
     seed = resolve_seed(random_state)
-    study = _study(X, y, used, task, seed, shift, unfamiliar)
-    protocol = Protocol.of(splits, X, y, groups, seed)
-    protocol.keep(used)
+    study = _study(rows, task, seed, shift, unfamiliar)
+    protocol = Protocol.of(splits, rows, seed)
     if test is not None:
         protocol.description = "a separate test set"
     options = {
@@ -171,16 +176,15 @@ def _joined(X: Any, more: Any) -> Any:
     return np.concatenate([X, more])
 
 
-def _study(
-    X: Any, y: Array, used: Array, task: str, seed: int, shift: Sequence[float], unfamiliar: Any
-) -> Study:
+def _study(rows: Rows, task: str, seed: int, shift: Sequence[float], unfamiliar: Any) -> Study:
     """Refuse now what would make every method fail later. Nothing that is fitted here is kept."""
+    X, y = rows.x, rows.y[rows.weight > 0]
     if len(y) < limits.LEAST_ROWS_TO_COMPARE:
         raise InputError(
             f"Too few rows: there are {len(y)}, and a comparison needs at least "
             f"{limits.LEAST_ROWS_TO_COMPARE}."
         )
-    target = Labels.fit(y[used]) if task == "classification" else Scaling.fit(y)
+    target = Labels.fit(y) if task == "classification" else Scaling.fit(y)
     unfamiliar = None if unfamiliar is None else as_table(unfamiliar)
     if X.ndim == 2:
         encoder = Encoder.fit(X)
@@ -189,13 +193,13 @@ def _study(
     for level in shift:
         check_range("Each level in shift", level)
     labels = target if isinstance(target, Labels) else None
-    return Study(X, y, labels, seed, sorted(map(float, shift)), unfamiliar)
+    return Study(rows, labels, seed, sorted(map(float, shift)), unfamiliar)
 
 
 def _models(methods: Any, task: str, options: dict[str, Any]) -> dict[str, Estimator | Foreign]:
     classification = task == "classification"
     if methods is None:
-        methods = [name for name in METHODS if name != "quantile" or not classification]
+        methods = [name for name, method in METHODS.items() if task in method.tasks]
     if not isinstance(methods, Mapping):
         listed = (
             list(methods)
@@ -225,7 +229,7 @@ def _models(methods: Any, task: str, options: dict[str, Any]) -> dict[str, Estim
             chosen = {
                 k: v for k, v in options.items() if v is not None and v not in ("auto", "cpu")
             }
-            Options.of(model.set_params(**chosen), classification)
+            Options.of(model.set_params(**chosen))
             models[str(label)] = model
     return models
 
@@ -254,7 +258,7 @@ def _jobs(models: dict[str, Estimator | Foreign], study: Study, protocol: Protoc
         if isinstance(model, Estimator):
             batch, _ = (model.training or Training()).batch_and_steps(rows)
             by_batch = STACK_BATCH // (resolve(model.method).slices() * batch)
-            size = max(1, min(by_batch, STACK_CELLS // study.X.size))
+            size = max(1, min(by_batch, STACK_CELLS // study.rows.x.size))
         stacks = [dict(numbered[i : i + size]) for i in range(0, len(numbered), size)]
         jobs += [Job(label, model, study, stack) for stack in stacks]
         if all(len(stack) > 1 for stack in stacks):

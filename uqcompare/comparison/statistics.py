@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from uqcompare.arrays import Array
+from uqcompare._support.arrays import Array
 
 RESAMPLES = 2000
 MOST_CLUSTERS = 5000  # more independent rows than this are pooled, which changes no variance
@@ -21,15 +21,19 @@ def corrected_errors(scores: Array, test_to_train: float) -> tuple[Array, int]:
     return np.atleast_2d(np.cov(scores)) * (1 / count + test_to_train), count - 1
 
 
-def bootstrap_errors(scores: Array, clusters: Array, seed: int = 0) -> tuple[Array, int]:
+def bootstrap_errors(
+    scores: Array, clusters: Array, weight: Array | None = None, seed: int = 0
+) -> tuple[Array, int]:
     """The covariance of mean scores (methods, rows) when whole clusters of rows are resampled."""
     rng = np.random.default_rng(seed)
     clusters = (rng.permutation(clusters.max() + 1) % MOST_CLUSTERS)[clusters]
-    sizes = np.bincount(clusters)
+    sizes = np.bincount(clusters, weight)
     count = len(sizes)
     if count < 2:
         return np.full((len(scores),) * 2, np.inf), 1
-    sums = np.stack([np.bincount(clusters, row) for row in scores])
+    sums = np.stack(
+        [np.bincount(clusters, row if weight is None else row * weight) for row in scores]
+    )
     times = rng.multinomial(count, np.full(count, 1 / count), size=RESAMPLES).T
     means = (sums @ times) / (sizes @ times)
     # A few large groups among small ones carry less information than their number suggests.

@@ -2,35 +2,31 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from uqcompare.curvature import tuning
+from uqcompare._support.errors import DivergenceError, InputError, UncertaintyWarning
+from uqcompare.curvature import noise as noise_rules
+from uqcompare.curvature import priors
 from uqcompare.curvature.design import Design
 from uqcompare.curvature.linearised import Linearised
-from uqcompare.curvature.posterior import Cholesky, Dense, Posterior, Spectrum
-from uqcompare.curvature.pseudo_inverse import pseudo_inverse
+from uqcompare.curvature.noise import NoiseRule
+from uqcompare.curvature.posterior import Cholesky, Dense, Posterior
+from uqcompare.curvature.priors import Given, PriorRule
 from uqcompare.curvature.sandwich import sandwich
 from uqcompare.curvature.structures import EXACT, Plan, choose
-from uqcompare.errors import DivergenceError, InputError, UncertaintyWarning
-from uqcompare.networks.likelihoods import Gaussian, Likelihood
-from uqcompare.networks.rows import Rows
-
-SAMPLE_ROWS = 512
+from uqcompare.curvature.tuning import Tuning
+from uqcompare.data.batches import Batches
+from uqcompare.likelihoods.base import Likelihood, Noise
 
 
 @dataclass
 class Request:
-    """What is given, and what is left to choose."""
+    """The rules to use (None is the one that suits the rows), and the form of the answer."""
 
-    prior: float | Tensor | None
-    """A precision, one for each parameter, or None to choose one."""
-    noise: Tensor | None
-    """The known noise variances (K,), or None to estimate them."""
-    count_parameters: bool
-    """Whether the estimated noise is RSS/(N - γ), or the paper's RSS/N."""
+    prior: PriorRule | None
+    noise: NoiseRule | None
     sandwich: bool
     exact_hessian: bool
     structure: str
@@ -40,15 +36,13 @@ class Request:
 
 @dataclass
 class Estimate:
-    """A fitted Fisher variance. A row's noise is ``scale`` times the likelihood's at ``noise``."""
+    """A fitted Fisher variance."""
 
     model: Linearised
     posterior: Posterior
-    noise: Tensor
-    scale: float
+    noise: Noise
     prior: Tensor
     structure: str
-    effective: float | None
     informed: Tensor | None = None
     """For the pseudo-inverse, a basis of the directions that the rows informed, if not all."""
 
@@ -56,136 +50,94 @@ class Estimate:
 def estimate(
     model: Linearised,
     likelihood: Likelihood,
+    noise: Noise,
     request: Request,
-    rows: Rows,
-    validation: Rows | None = None,
-    floor: Tensor | None = None,
+    batches: Batches,
+    held: Batches | None = None,
 ) -> Estimate:
-    """Compute the covariance. ``floor`` is the least noise that a variance head may give."""
-    count, errors = _squared_errors(model, likelihood, rows, floor)
-    if floor is not None:
-        noise = floor
-    elif request.noise is not None:
-        noise = request.noise
-    else:  # only the outputs' ratios matter here; λ sets the level
-        spread = _squared_errors(model, likelihood, validation, None)[1] if validation else errors
-        noise = spread / spread.mean() if (spread > 0).all() else torch.ones_like(spread)
-    design = Design(model, likelihood, noise.to(errors), rows, count)
-    rss = max(float((errors if floor is not None else errors / design.noise).sum()), 1e-200)
-
-    scale: float | None = None
-    if request.noise is not None or not isinstance(likelihood, Gaussian):
-        scale = 1.0
-    elif not request.count_parameters:
-        scale = rss / design.equations
-
-    plain = not isinstance(request.prior, Tensor) and request.prior == 0
-    dense = request.sandwich or isinstance(request.prior, Tensor)
-    forms = ["pseudo_inverse"] if plain else ["parameter_space"] if dense else EXACT
-    plan = choose(design, request.structure, forms, request.memory, request.work)
-    fit = _plain if plain else _regularised
-    result = fit(plan, request, rss, scale, validation)
-    if request.sandwich:
-        basis, (weights,) = result.posterior.basis, result.posterior.weights
-        assert isinstance(basis, Dense)
-        root = basis.matrix * weights.sqrt()
-        root = sandwich(plan.design, root, result.prior, result.scale, request.exact_hessian)
-        result.posterior = Posterior(Dense(root), [root.new_ones(root.shape[1])])
-    return result
-
-
-def _plain(
-    plan: Plan, request: Request, rss: float, scale: float | None, validation: Rows | None
-) -> Estimate:
-    design = plan.design
-    root, informed = pseudo_inverse(design)
-    rank, ones = root.shape[1], root.new_ones(root.shape[1])
-    if scale is None and validation:
-        _, scale = tuning.by_validation(
-            design, validation, [lambda: Posterior(Dense(root), [ones])], None
+    """Compute the covariance. The rules set the level of ``noise``, unless that is known."""
+    noise = {name: part.to(model.theta.device, torch.float64) for name, part in noise.items()}
+    if not all(part.isfinite().all() for part in (model.theta, *noise.values())):
+        raise DivergenceError(
+            "The network's weights or outputs are not finite. Train it again, with a lower "
+            "learning rate or scaled inputs."
         )
-    elif scale is None:
-        _check_spare_rows(design, rank)
-        scale = rss / (design.equations - rank)
-    posterior = Posterior(Dense(root), [scale * ones])
-    prior = root.new_zeros(())
-    return Estimate(design.model, posterior, design.noise, scale, prior, str(plan), rank, informed)
+    weights = torch.cat([rows.weight for rows in batches.each()])
+    design = Design(model, likelihood, noise, batches, len(weights), float(weights.sum()))
+    given = request.prior if isinstance(request.prior, Given) else None
+    plan = _plan(design, request, given)
+    tuning = Tuning(plan, held, given.each if given and plan.whole_matrix else None)
+    prior_rule = request.prior or _usual_prior(tuning)
+    noise_rule = request.noise or _usual_noise(tuning, prior_rule)
+    noise_rule = noise_rule if likelihood.noisy else noise_rules.known
 
-
-def _regularised(
-    plan: Plan, request: Request, rss: float, scale: float | None, validation: Rows | None
-) -> Estimate:
-    design, given = plan.design, request.prior
-    each = given if isinstance(given, Tensor) else None
-    if (
-        given is not None
-        and scale is not None
-        and plan.form == "parameter_space"
-        and not request.sandwich
-    ):
-        # Nothing to choose, so a Cholesky factor will do, at a tenth of the cost of eigenvectors.
-        precision = design.gram().div_(scale)
-        precision.diagonal().add_(given)
-        factor, failed = torch.linalg.cholesky_ex(precision.T, upper=True)  # LAPACK's own layout
-        if not failed:
-            posterior = Posterior(Cholesky(factor.T), [factor.new_ones(1)])
-            prior = torch.as_tensor(given, dtype=factor.dtype, device=factor.device)
-            return Estimate(design.model, posterior, design.noise, scale, prior, str(plan), None)
-
-    spectrum = plan.spectrum(each)
-    level = 1.0 if isinstance(given, Tensor) else given
-    if validation and (level is None or scale is None):
-        ridge, scale = _on_validation(
-            spectrum, design, validation, level, scale, least=rss / design.equations
-        )
-    elif level is None:
-        ridge, scale = _on_training(spectrum, plan, rss, scale)
+    ridge = prior_rule(tuning, noise_rule)
+    scale = noise_rule(tuning, ridge)
+    prior = design.zeros() + ridge / scale if tuning.unit is None else tuning.unit
+    if given and not request.sandwich and (factor := _cholesky(tuning, prior, scale)) is not None:
+        posterior, informed = Posterior(Cholesky(factor), [factor.new_ones(1)]), None
     else:
-        if scale is None:
-            scale = tuning.noise_for_prior(spectrum, level, rss, design.equations)
-            if each is None:
-                _check_spare_rows(design, spectrum.effective(level * scale))
-        ridge = level * scale
-    prior = spectrum.values.new_tensor(ridge / scale) if each is None else each
-    posterior, effective = spectrum.posterior(ridge, scale), spectrum.effective(ridge)
-    return Estimate(design.model, posterior, design.noise, scale, prior, str(plan), effective)
+        _check_spent(tuning, ridge, given, noise_rule)
+        posterior, informed = tuning.spectrum.posterior(ridge, scale), tuning.spectrum.informed
+    if request.sandwich:
+        assert isinstance(posterior.basis, Dense)
+        root = posterior.basis.matrix * posterior.weights[0].sqrt()
+        root = sandwich(plan.design, root, prior, scale, request.exact_hessian)
+        posterior = Posterior(Dense(root), [root.new_ones(root.shape[1])])
+    noise = likelihood.rescale(noise, scale)
+    return Estimate(plan.design.model, posterior, noise, prior, str(plan), informed)
 
 
-def _on_validation(
-    spectrum: Spectrum,
-    design: Design,
-    rows: Rows,
-    prior: float | None,
-    scale: float | None,
-    **limits: float,
-) -> tuple[float, float]:
-    ridges = tuning.ridge_grid(spectrum)
-    scales = None if scale is None else [scale] * len(ridges)
-    if prior is not None:  # then the ridge and the noise move together, around the held-out error
-        count, errors = _squared_errors(design.model, design.likelihood, rows, design.noise)
-        scales = [float(errors.mean()) / count * 10 ** (i / 20) for i in range(4, -81, -1)]
-        ridges = [prior * each for each in scales]
-    candidates = [partial(spectrum.posterior, ridge, 1.0) for ridge in ridges]
-    best, scale = tuning.by_validation(design, rows, candidates, scales, **limits)
-    return ridges[best], scale
+def _plan(design: Design, request: Request, given: Given | None) -> Plan:
+    flat = given is not None and given.precision == 0
+    forms = ["pseudo_inverse"] if flat else ["parameter_space"] if request.sandwich else EXACT
+    if given and given.each is not None and request.structure in ("auto", "full"):
+        whole = Plan(design, "parameter_space")
+        if whole.cost()[0] <= request.memory:
+            return whole
+    return choose(design, request.structure, forms, request.memory, request.work)
 
 
-def _on_training(
-    spectrum: Spectrum, plan: Plan, rss: float, scale: float | None
-) -> tuple[float, float]:
-    design = plan.design
-    if not isinstance(design.likelihood, Gaussian):
-        # The evidence makes a well-trained classifier timid. Its training rows cannot show the
-        # best prior, but they do show one too weak: one that costs them more than sampling noise.
-        rows, cost = design.rows.spaced(SAMPLE_ROWS), design.count**-0.5
-        ridge, _ = _on_validation(spectrum, design, rows, None, 1.0, loss_per_row=cost)
-        return max(ridge, tuning.by_evidence(spectrum, design, rss, scale)[0]), 1.0
-    tune = tuning.by_residuals if plan.form in EXACT else tuning.by_evidence
-    ridge, scale = tune(spectrum, design, rss, scale)
-    share = spectrum.effective(ridge) / design.equations
-    if not plan.exact or share > 0.5:
+def _usual_prior(tuning: Tuning) -> PriorRule:
+    if tuning.held:
+        return priors.validation
+    if tuning.design.likelihood.noisy and not tuning.regresses:
+        return priors.evidence
+    return priors.training
+
+
+def _usual_noise(tuning: Tuning, prior: PriorRule) -> NoiseRule:
+    if tuning.held:
+        return noise_rules.validation
+    if prior is priors.training and tuning.regresses:
+        return noise_rules.left_out
+    return noise_rules.unbiased
+
+
+def _cholesky(tuning: Tuning, prior: Tensor, scale: float) -> Tensor | None:
+    """Where no rule has needed eigenvectors, a Cholesky factor does at a tenth of their cost."""
+    if tuning.plan.form != "parameter_space" or "spectrum" in vars(tuning):
+        return None
+    precision = tuning.design.gram().div_(scale)
+    precision.diagonal().add_(prior)
+    factor, failed = torch.linalg.cholesky_ex(precision.T, upper=True)  # LAPACK's own layout
+    return None if failed else factor.T
+
+
+def _check_spent(tuning: Tuning, ridge: float, given: Given | None, noise: NoiseRule) -> None:
+    """Refuse, or warn of, a noise or a prior that rests on too few spare training values."""
+    plan, values = tuning.plan, tuning.design.observations
+    effective = tuning.spectrum.effective(ridge)
+    if given and given.each is None and noise is noise_rules.unbiased and values - effective < 1:
+        raise InputError(
+            f"The network spends {effective:.1f} parameters on {values:.0f} training values, "
+            "which leaves none to estimate the noise from. Give Fisher(noise_variance=...), "
+            "validation rows, or a larger prior_precision."
+        )
+    unchecked = tuning.design.likelihood.noisy and not (given or tuning.held)
+    if unchecked and (not plan.exact or effective > values / 2):
         cause = (
-            f"it spends {share:.0%} as many parameters as there are training values"
+            f"it spends {effective / values:.0%} as many parameters as there are training values"
             if plan.exact
             else f"the {plan} structure cannot tell how closely it follows its training rows"
         )
@@ -194,34 +146,4 @@ def _on_training(
             "Give it held-out rows: validation=(X_val, y_val), or a validation_fraction above 0.",
             UncertaintyWarning,
             stacklevel=2,
-        )
-    return ridge, scale
-
-
-def _squared_errors(
-    model: Linearised, likelihood: Likelihood, rows: Rows, noise: Tensor | None
-) -> tuple[int, Tensor]:
-    """Count the rows, and sum each target's squared residuals, whitened if there is a noise."""
-    count, total = 0, torch.zeros(1, dtype=torch.float64, device=model.theta.device)
-    for x, y in rows.blocks(model.network.row_cost):
-        count += len(x)
-        if isinstance(likelihood, Gaussian):
-            outputs = model.outputs(x)
-            squares = (y - likelihood.mean(outputs)).square()
-            variance = 1 if noise is None else likelihood.variance(outputs, noise)
-            total = total + (squares / variance).sum(dim=0)
-    if not (total.isfinite().all() and model.theta.isfinite().all()):
-        raise DivergenceError(
-            "The network's weights or outputs are not finite. Train it again, with a lower "
-            "learning rate or scaled inputs."
-        )
-    return count, total
-
-
-def _check_spare_rows(design: Design, effective: float) -> None:
-    if design.equations - effective < 1:
-        raise InputError(
-            f"The network spends {effective:.1f} parameters on {design.equations} training values, "
-            "which leaves none to estimate the noise from. Give Fisher(noise_variance=...), "
-            "validation rows, or a larger prior_precision."
         )

@@ -1,6 +1,7 @@
 """Jacobians of a block of rows, kept in factors wherever a dense layer allows it.
 
 Each parameter array is seen as a matrix (O, I). Rows run along the last axis, after the K outputs.
+For a stack, :class:`Outer` has a leading axis, and can be mixed, pulled and written out.
 """
 
 from collections.abc import Callable, Sequence
@@ -71,7 +72,8 @@ class Outer:
 
     @property
     def shape(self) -> torch.Size:
-        return torch.Size([len(self.gradients), len(self.inputs), *self.gradients.shape[1:]])
+        *stack, outputs, width, rows = self.gradients.shape
+        return torch.Size([*stack, outputs, self.inputs.shape[-2], width, rows])
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -82,10 +84,11 @@ class Outer:
         return self.gradients.numel() + self.inputs.numel()
 
     def write(self, out: Tensor) -> None:
-        torch.mul(self.gradients.contiguous()[:, None], self.inputs.contiguous()[:, None], out=out)
+        gradients, inputs = self.gradients.contiguous(), self.inputs.contiguous()
+        torch.mul(gradients.unsqueeze(-3), inputs[..., None, :, None, :], out=out)
 
     def mixed(self, mix: Callable[[Tensor], Tensor]) -> Self:
-        return type(self)(mix(self.gradients.permute(2, 1, 0)).permute(2, 1, 0), self.inputs)
+        return type(self)(mix(self.gradients.transpose(-1, -3)).transpose(-1, -3), self.inputs)
 
     def rotated(self, rotation: Rotation) -> Self:
         return type(self)(_turn(rotation[0], self.gradients), _turn(rotation[1], self.inputs))
@@ -94,7 +97,7 @@ class Outer:
         return (self.gradients * (matrix @ self.inputs)[:, None]).sum(dim=0)
 
     def pull(self, weights: Tensor) -> Tensor:
-        return (self.gradients * weights).sum(dim=1) @ self.inputs.T
+        return (self.gradients * weights.unsqueeze(-3)).sum(dim=-2) @ self.inputs.mT
 
     def factor(self, side: int) -> Tensor:
         if side == 0:
@@ -127,6 +130,11 @@ class Jacobian:
         return cls([type(array[0]).joined(array) for array in arrays])
 
     @classmethod
+    def of_factors(cls, factors: Sequence[tuple[Tensor, Tensor]]) -> Self:
+        """Take what ``Network.derivatives`` gives."""
+        return cls([Outer(*pair) for pair in factors])
+
+    @classmethod
     def of_columns(cls, columns: Tensor, shapes: Sequence[Sequence[int]] | None = None) -> Self:
         """Cut a dense (d, K, n) into blocks of these shapes, or keep it as one."""
         shapes = shapes or [(len(columns), 1)]
@@ -135,7 +143,7 @@ class Jacobian:
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        return [(block.shape[0], block.shape[1]) for block in self.blocks]
+        return [(block.shape[-4], block.shape[-3]) for block in self.blocks]
 
     @property
     def sizes(self) -> list[int]:
@@ -149,14 +157,20 @@ class Jacobian:
         """The dense derivatives (d, K, n)."""
         first = self.blocks[0]
         like = first.values if isinstance(first, Full) else first.inputs
-        columns = like.new_empty(sum(self.sizes), *first.shape[2:])
-        for block, part in zip(self.blocks, columns.split(self.sizes), strict=True):
+        columns = like.new_empty(*first.shape[:-4], sum(self.sizes), *first.shape[-2:])
+        for block, part in zip(self.blocks, columns.split(self.sizes, dim=-3), strict=True):
             block.write(part.view(block.shape))
         return columns
 
     def mixed(self, mix: Callable[[Tensor], Tensor]) -> Self:
         """Mix each row's outputs by a linear map of derivatives (n, K, ·) to (n, K', ·)."""
         return type(self)([block.mixed(mix) for block in self.blocks])
+
+    def weighted(self, weight: Tensor) -> Self:
+        """Scale each row so that it counts in JᵀJ by its weight (n,)."""
+        if (weight == 1).all():
+            return self
+        return self.mixed(lambda derivatives: derivatives * weight.sqrt()[..., None, None])
 
     def times(self, vector: Tensor) -> Tensor:
         """J v, of shape (K, n)."""
@@ -165,7 +179,7 @@ class Jacobian:
 
     def pull(self, weights: Tensor) -> Tensor:
         """Jᵀ w for weights (K, n), of shape (d,)."""
-        return torch.cat([block.pull(weights).flatten() for block in self.blocks])
+        return torch.cat([block.pull(weights).flatten(-2) for block in self.blocks], dim=-1)
 
     def quadratic(self, weights: Sequence[Tensor], joint: bool) -> Tensor:
         """J diag(weights) Jᵀ for each row: (n, K, K) if joint, else its diagonal (n, K)."""

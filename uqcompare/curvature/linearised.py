@@ -1,6 +1,5 @@
 """The outputs and Jacobian of any differentiable module, in float64."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -9,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 
+from uqcompare._support.seeding import EXCLUSIVE
 from uqcompare.curvature.jacobian import Block, Full, Jacobian, Outer
 from uqcompare.networks.base import Network, cast
-from uqcompare.networks.modules import quiet_vmap, works
+from uqcompare.networks.modules import quiet_vmap, without_cudnn, works
 from uqcompare.networks.recipe import last_layer, module_dtype
 
 PROBE_ROWS = 3
@@ -89,7 +89,9 @@ class Linearised:
         """One row's Jacobian with no data in it: every size, before anything is allocated."""
         empty = partial(torch.empty, device="meta")
         blocks: list[Block] = []
-        for name, array in self.parameters.items():
+        with EXCLUSIVE:
+            parameters = self.parameters
+        for name, array in parameters.items():
             o, i = _as_matrix(array.shape)
             factored = name.rpartition(".")[0] in self.factored
             blocks.append(
@@ -101,13 +103,13 @@ class Linearised:
 
     def outputs(self, x: Tensor) -> Tensor:
         """All outputs (n, W)."""
-        with torch.no_grad():
+        with EXCLUSIVE, torch.no_grad():
             return self.module(cast(x, self._dtype)).reshape(len(x), -1).double()
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Jacobian]:
         """All outputs (n, W), and the Jacobian of the leading ones."""
-        x = cast(x, self._dtype)
-        with _without_cudnn(x):
+        with EXCLUSIVE, without_cudnn(x):
+            x = cast(x, self._dtype)
             outputs, blocks = self._outer_products(x)
             others = {name: p for name, p in self.parameters.items() if name not in blocks}
             if others:
@@ -198,7 +200,7 @@ class Linearised:
         """
         for parameter in self.parameters.values():
             parameter.requires_grad_()
-        with _without_cudnn(x):
+        with without_cudnn(x):
             outputs, calls = self._trace(cast(x, self._dtype))
             total = (
                 outputs.flatten() * torch.arange(1, outputs.numel() + 1).to(outputs).sin()
@@ -218,11 +220,6 @@ class Linearised:
                 if all((ours - exact).norm() <= 1e-5 * exact.norm() for ours, exact in pairs):
                     verified.append(name)
         return verified
-
-
-def _without_cudnn(x: Tensor) -> AbstractContextManager[Any]:
-    """cuDNN refuses to differentiate a recurrent layer in evaluation mode."""
-    return torch.backends.cudnn.flags(enabled=False) if x.is_cuda else nullcontext()
 
 
 def _gradients(value: Tensor, leaves: list[Tensor]) -> tuple[Tensor, ...]:

@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from uqcompare._support.linalg import panel_inverses, solve_lower
 from uqcompare.curvature.jacobian import Jacobian
-from uqcompare.linalg import panel_inverses, solve_lower
 
 
 @dataclass
@@ -94,6 +94,8 @@ class Spectrum:
 
     basis: Basis
     eigenvalues: list[Tensor]
+    informed: Tensor | None = None
+    """For the pseudo-inverse, a basis of the directions that the rows informed, if not all."""
 
     def __post_init__(self) -> None:
         self.values = torch.cat([part.flatten() for part in self.eigenvalues])

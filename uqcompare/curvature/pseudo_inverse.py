@@ -13,7 +13,7 @@ def pseudo_inverse(design: Design) -> tuple[Tensor, Tensor | None]:
     unit length, so that it does not depend on the parameters' units; the inverse is still the
     Moore-Penrose one in the network's own parameters.
     """
-    triangle = design.noise.new_zeros(0, design.size)
+    triangle = design.zeros(0, design.size)
     waiting: list[Tensor] = []
     for jacobian in design.whitened(design.size):
         waiting.append(jacobian.columns().flatten(1).T)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.func import functional_call
 
+from uqcompare._support.linalg import psd_root
 from uqcompare.curvature.design import Design, Part
-from uqcompare.linalg import psd_root
 from uqcompare.networks.base import cast
 
 
@@ -24,14 +24,14 @@ def sandwich(design: Design, root: Tensor, prior: Tensor, scale: float, exact: b
         scores = root.T @ (part.jacobian.columns() * slopes.T).sum(dim=1)
         meat += scores @ scores.T
         if exact:
-            bread += root.T @ _output_curvature(design, part.x, slopes) @ root
+            bread += root.T @ _output_curvature(design, part.rows.x, slopes) @ root
     return root @ torch.linalg.pinv(bread, hermitian=True) @ psd_root(meat)
 
 
 def _slopes(design: Design, part: Part) -> Tensor:
-    """The gradient (n, K) of each row's loss for the differentiated outputs."""
-    slopes = design.likelihood.gradient(part.outputs, part.y, design.noise)
-    return slopes[:, : design.model.width]
+    """The gradient (n, K) of each row's weighted loss for the differentiated outputs."""
+    slopes = design.likelihood.gradient(part.outputs, part.rows.y, design.noise)
+    return slopes[:, : design.model.width] * part.rows.weight[:, None]
 
 
 def _output_curvature(design: Design, x: Tensor, slopes: Tensor) -> Tensor:

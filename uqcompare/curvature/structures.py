@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from uqcompare._support.errors import InputError
 from uqcompare.curvature.design import Design
 from uqcompare.curvature.jacobian import Jacobian, Outer
 from uqcompare.curvature.posterior import Dense, Kronecker, RowSpace, Spectrum
-from uqcompare.errors import InputError
+from uqcompare.curvature.pseudo_inverse import pseudo_inverse
 
 STRUCTURES = ["auto", "full", "kronecker", "last_layer", "diagonal"]
 EXACT = ["parameter_space", "data_space"]
@@ -55,8 +56,16 @@ class Plan:
                 work += 3 * rows * block.stored() * turned + 10 * sum(side**3 for side in sides)
         return 8 * numbers / BYTES_PER_GB, work
 
+    @property
+    def whole_matrix(self) -> bool:
+        """Whether it holds all of G as one matrix, to which any prior can be added."""
+        return self.form == "parameter_space" and not self.last_layer
+
     def spectrum(self, prior: Tensor | None = None) -> Spectrum:
         """Diagonalise G; with a prior precision for each parameter, in units that make it 1."""
+        if self.form == "pseudo_inverse":
+            root, informed = pseudo_inverse(self.design)
+            return Spectrum(Dense(root), [root.new_ones(root.shape[1])], informed)
         if self.form == "parameter_space":
             return _parameter_space(self.design.gram(), prior)
         if self.form == "data_space":
@@ -91,7 +100,7 @@ def choose(design: Design, structure: str, exact: list[str], memory: float, work
         return min(fitting, key=lambda plan: plan.cost()[1])
     least = min(plan.cost()[0] for plan in tried)
     raise InputError(
-        f"structure={structure!r} needs {least:,.1f} GB for {design.size:,} parameters and "
+        f"structure={structure!r} needs {least:,.2g} GB for {design.size:,} parameters and "
         f"{design.count:,} rows, and memory_budget is {memory:g} GB. Choose a smaller structure "
         "such as 'last_layer', freeze some layers, or raise Fisher(memory_budget=...)."
     )
@@ -110,7 +119,7 @@ def _candidates(
     if structure in ("auto", "kronecker") and approximate:
         yield Plan(design, "kronecker")
     if structure == "last_layer" or (structure == "auto" and approximate):
-        last = replace(design, model=design.model.last_layer(design.rows.first))
+        last = replace(design, model=design.model.last_layer(design.batches.first))
         yield smaller(last, last_layer=True)
         yield from (Plan(last, form, last_layer=True) for form in approximate)
     if structure == "diagonal":
@@ -135,7 +144,7 @@ def _data_space(design: Design) -> Spectrum:
 def _kronecker(design: Design, rotate: bool) -> Spectrum:
     """Take each array's axes from its Kronecker factors, then G's exact diagonal on those axes."""
     factors = [
-        [design.noise.new_zeros(s, s) if rotate and 1 < s <= WIDEST_FACTOR else None for s in shape]
+        [design.zeros(s, s) if rotate and 1 < s <= WIDEST_FACTOR else None for s in shape]
         for shape in design.sample.shapes
     ]
     for jacobian in design.whitened() if rotate else ():
@@ -146,7 +155,7 @@ def _kronecker(design: Design, rotate: bool) -> Spectrum:
     basis = Kronecker(
         [[None if f is None else torch.linalg.eigh(f)[1] for f in pair] for pair in factors]
     )
-    diagonal = [design.noise.new_zeros(shape) for shape in design.sample.shapes]
+    diagonal = [design.zeros(*shape) for shape in design.sample.shapes]
     for jacobian in design.whitened():
         for total, block in zip(diagonal, basis.coordinates(jacobian).blocks, strict=True):
             total += block.squares()

@@ -4,7 +4,7 @@ from importlib import resources
 
 import pandas as pd
 
-from uqcompare.errors import check_choice
+from uqcompare._support.errors import check_choice
 
 TASKS = {
     "concrete": "regression",

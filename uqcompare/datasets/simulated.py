@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from uqcompare.arrays import Array, Seed
-from uqcompare.errors import check_count, check_range
+from uqcompare._support.arrays import Array, Seed
+from uqcompare._support.errors import check_count, check_range
 
 SEEN, PREDICTED, STEP_SECONDS = 10, 30, 0.1
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from uqcompare.arrays import (
+from uqcompare._support.arrays import (
     Array,
     Seed,
     as_floats,
@@ -15,7 +15,7 @@ from uqcompare.arrays import (
     flatten_column,
     to_numpy,
 )
-from uqcompare.errors import InputError, check_count
+from uqcompare._support.errors import InputError, check_count
 
 CACHE_BLOCK = 2**17
 SUM_TOLERANCE = 1e-4

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from uqcompare.arrays import Array, Seed, match_shape
-from uqcompare.errors import InputError, check_count, check_range
+from uqcompare._support.arrays import Array, Seed, match_shape
+from uqcompare._support.errors import InputError, check_count, check_range
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 

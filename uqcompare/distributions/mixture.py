@@ -1,16 +1,34 @@
-"""An equal mixture of normal distributions: the answer of ensembles and sampling methods."""
+"""An equal mixture of members: the answer of ensembles and sampling methods."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import log_ndtr, logsumexp, ndtri_exp
+from scipy.special import logsumexp
 
-from uqcompare.arrays import Array
-from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI, Continuous, with_diagonal
-from uqcompare.distributions.normal import Normal, folded_mean
-from uqcompare.errors import InputError
+from uqcompare._support.arrays import Array, blocks
+from uqcompare._support.errors import InputError
+from uqcompare.distributions.components import Components
+from uqcompare.distributions.continuous import Continuous, with_diagonal
+from uqcompare.distributions.normal import Normal
+
+BLOCK = 2**18
+
+
+class Shape(NamedTuple):
+    """Noise that is not normal, as a weighted sum of normals with mean 0 and variance 1 in all.
+
+    ``weights`` is (members, components, rows), and the others have a last axis of outputs as well.
+    An axis of rows or outputs may have length 1.
+    """
+
+    weights: Array
+    means: Array
+    variances: Array
+
+    def take(self, members: slice, rows: Any) -> Self:
+        return type(self)(*(p[members][:, :, rows if p.shape[2] > 1 else np.s_[:]] for p in self))
 
 
 class Mixture(Continuous):
@@ -18,7 +36,8 @@ class Mixture(Continuous):
 
     The aleatoric variance is the mean of the members' own. The epistemic variance is the variance
     of their means plus the mean of their own epistemic variances. Densities, quantiles and scores
-    use the mixture itself, never a normal with the same moments.
+    use the mixture itself, never a normal with the same moments. Under a likelihood that is not
+    normal, a model's members have that likelihood's noise.
 
     Examples:
         >>> p = Mixture([Normal([0.0], 2.0), Normal([2.0], 4.0)])
@@ -33,111 +52,151 @@ class Mixture(Continuous):
         shapes = {member.mean.shape for member in members}
         if len(shapes) > 1:
             raise InputError(f"The members' shapes differ: {sorted(shapes)}. Pass the same rows.")
-        noise = np.stack([member.aleatoric_variance for member in members])
-        means = np.stack([member.mean for member in members])
-        self._hold(Normal._unchecked(means, noise, _stacked_epistemic(members)))
+        self._hold(_end_to_end([member._take(None) for member in members]), None)
 
     @classmethod
-    def _of(cls, stack: Normal) -> Self:
-        """Build from one normal whose arrays have a leading axis of members."""
+    def _of(cls, stack: Normal, shape: Shape | None = None) -> Self:
+        """Build from the members' moments, as one normal with a leading axis, and their shape."""
         mixture = cls.__new__(cls)
-        mixture._hold(stack)
+        mixture._hold(stack, shape)
         return mixture
 
-    def _hold(self, stack: Normal) -> None:
-        self._stack, self._means, self._count = stack, stack.mean, len(stack.mean)
-        self.mean = self._means.sum(axis=0) / self._count
+    @classmethod
+    def _joined(cls, parts: Sequence[Any]) -> Self:
+        """Gather the members of normals, or of mixtures that are alike."""
+        if isinstance(parts[0], Normal):
+            return cls(parts)
+        shape = parts[0]._shape and Shape(
+            *map(np.concatenate, zip(*(part._shape for part in parts), strict=True))
+        )
+        return cls._of(_end_to_end([part._stack for part in parts]), shape)
+
+    def _hold(self, stack: Normal, shape: Shape | None) -> None:
+        self._stack, self._shape, self._count = stack, shape, len(stack.mean)
+        self.mean = stack.mean.sum(axis=0) / self._count
 
     @property
-    def _stds(self) -> Array:
-        return self._stack.std
-
-    @property
-    def members(self) -> list[Normal]:
+    def members(self) -> list[Any]:
         """Each member's own prediction."""
-        return [self._stack._take(i) for i in range(self._count)]
+        if self._shape is None:
+            return [self._stack._take(i) for i in range(self._count)]
+        return [self._part(slice(i, i + 1), slice(None)) for i in range(self._count)]
 
     @cached_property
     def variance(self) -> Array:
-        return self.aleatoric_variance + self.epistemic_variance
+        epistemic = self.epistemic_variance
+        return self.aleatoric_variance if epistemic is None else self.aleatoric_variance + epistemic
 
     @property
     def aleatoric_variance(self) -> Array:
         return self._stack.aleatoric_variance.sum(axis=0) / self._count
 
     @property
-    def epistemic_variance(self) -> Array:
-        spread, own = (self._means - self.mean) ** 2, self._stack.epistemic_variance
+    def epistemic_variance(self) -> Array | None:
+        spread, own = (self._stack.mean - self.mean) ** 2, self._stack.epistemic_variance
+        if own is None and self._count == 1 and self._shape is not None:
+            return None
         return (spread if own is None else spread + own).sum(axis=0) / self._count
 
     @property
     def covariance(self) -> Array:
-        spread = (self._means - self.mean).reshape(self._count, len(self), -1)
-        within = sum(member.covariance for member in self.members)
-        return (np.einsum("mni,mnj->nij", spread, spread) + within) / self._count
+        def of_block(block: Self) -> Array:
+            weights, normals = block._normals()
+            spread = (normals.mean - block.mean).reshape(*weights.shape, -1)
+            within = (normals._take(j).covariance * w[:, None, None] for j, w in enumerate(weights))
+            return sum(within, np.einsum("mn,mni,mnj->nij", weights, spread, spread))
+
+        return np.concatenate([of_block(block) for _, block in self._blocks()])
 
     def to_score(self, y: Array) -> Array:
-        z = (y - self._means) / self._stds
-        # Summing whichever tail is the smaller one keeps the precision.
-        side = np.where(np.sign(z).sum(axis=0) > 0, -1.0, 1.0)
-        return side * ndtri_exp(self._log_mean(log_ndtr(side * z)))
+        return self._each(Components.to_score, y)
 
     def from_score(self, z: Array | float) -> Array:
-        """Newton's method on the score, kept between the members' own quantiles by bisection."""
-        guesses = self._means + self._stds * z
-        low, high, y = guesses.min(axis=0), guesses.max(axis=0), guesses.mean(axis=0)
-        for _ in range(100):
-            score = self.to_score(y)
-            pending = (np.abs(score - z) > 1e-11) & (high - low > 4 * np.spacing(np.abs(y)))
-            if not pending.any():
-                break
-            low, high = np.where(score < z, y, low), np.where(score < z, high, y)
-            log_slope = self.marginal_log_prob(y) + 0.5 * score**2 + LOG_ROOT_TWO_PI
-            step = y - (score - z) * np.exp(np.minimum(-log_slope, 300))
-            step = np.where((low < step) & (step < high), step, (low + high) / 2)
-            y = np.where(pending, step, y)
-        return y
+        return self._each(Components.from_score, z)
 
     def marginal_log_prob(self, y: Array) -> Array:
-        z = (y - self._means) / self._stds
-        return self._log_mean(-0.5 * z * z - np.log(self._stds)) - LOG_ROOT_TWO_PI
+        return self._each(Components.log_prob, y)
 
     def absolute_error(self, y: Array) -> Array:
-        return folded_mean(y - self._means, self._stds).mean(axis=0)
+        return self._each(Components.absolute_error, y)
 
     def mean_difference(self) -> Array:
-        total = self._stack.mean_difference().sum(axis=0)
-        variances = self._stds**2
-        for i in range(1, self._count):
-            spread = np.sqrt(variances[:i] + variances[i])
-            total = total + 2 * folded_mean(self._means[:i] - self._means[i], spread).sum(axis=0)
-        return np.asarray(total) / self._count**2
+        return self._each(Components.mean_difference)
 
     def affine(self, scale: Array | float, shift: Array | float) -> Self:
-        return self._of(self._stack.affine(scale, shift))
+        return self._of(self._stack.affine(scale, shift), self._shape)
 
     def __getitem__(self, rows: Any) -> Self:
-        return self._of(self._stack._take(np.s_[:, self._rows(rows)]))
+        return self._part(slice(None), self._rows(rows))
 
     def _joint_log_prob(self, y: Array) -> Array:
-        return self._log_mean(np.stack([member._joint_log_prob(y) for member in self.members]))
+        if self.mean.ndim == 1:
+            return self.marginal_log_prob(y)
+        found = np.empty(len(self))
+        for rows, block in self._blocks():
+            weights, normals = block._normals()
+            logs = [normals._take(j)._joint_log_prob(y[rows]) for j in range(len(weights))]
+            found[rows] = logsumexp(logs, 0, weights)
+        return found
 
     def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        chosen = rng.integers(self._count, size=(count, len(self)))
         draws = np.empty((count, *self.mean.shape))
-        for i, member in enumerate(self.members):
-            draws[chosen == i] = member._sample(count, rng)[chosen == i]
+        for rows, block in self._blocks():
+            weights, normals = block._normals()
+            edges, index = weights.cumsum(axis=0)[:-1], np.arange(len(block))
+            for draw in draws:
+                chosen = (rng.random(len(block)) > edges).sum(axis=0)
+                draw[rows] = normals._take((chosen, index))._sample(1, rng)[0]
         return draws
 
-    def _log_mean(self, logs: Array) -> Array:
-        return logsumexp(logs, axis=0) - np.log(self._count)
+    def _part(self, members: slice, rows: Any) -> Self:
+        shape = self._shape and self._shape.take(members, rows)
+        return self._of(self._stack._take((members, rows)), shape)
+
+    def _blocks(self) -> Iterator[tuple[slice, Self]]:
+        components = self._count * (self._shape.weights.shape[1] if self._shape else 1)
+        for rows in blocks(len(self), components * self.mean[0].size, BLOCK):
+            yield rows, self._part(slice(None), rows)
+
+    def _normals(self) -> tuple[Array, Normal]:
+        """The weights (J, n) of every member's every component, and those as one stack."""
+        stack = self._stack
+        if self._shape is None:
+            return np.broadcast_to(1 / self._count, (self._count, len(self))), stack
+        weights, means, variances = self._shape
+        each, flat = weights.shape[1], (-1, *self.mean.shape)
+        centre, noise = (
+            a.reshape(self._count, 1, len(self), -1) for a in (stack.mean, stack.aleatoric_variance)
+        )
+        normals = Normal._unchecked(
+            (centre + np.sqrt(noise) * means).reshape(flat),
+            (noise * variances).reshape(flat),
+            None if stack.epistemic is None else stack.epistemic.repeat(each, axis=0),
+        )
+        weights = np.broadcast_to(weights / self._count, (self._count, each, len(self)))
+        return weights.reshape(-1, len(self)), normals
+
+    def _components(self) -> Components:
+        weights, normals = self._normals()
+        means, stds = (a.reshape(len(weights), -1) for a in (normals.mean, normals.std))
+        return Components(weights.repeat(self.mean[0].size, axis=1), means, stds)
+
+    def _each(self, compute: Callable[..., Array], *values: Array | float) -> Array:
+        """Compute something of each output by itself, in bounded memory."""
+        found = np.empty(self.mean.shape)
+        for rows, block in self._blocks():
+            flat = (np.broadcast_to(v, self.mean.shape)[rows].ravel() for v in values)
+            found[rows] = compute(block._components(), *flat).reshape(block.mean.shape)
+        return found
 
 
-def _stacked_epistemic(members: list[Normal]) -> Array | None:
-    """Stack the members' own epistemic parts, in the most general form that any of them has."""
-    if all(member.epistemic is None for member in members):
-        return None
-    parts = [np.zeros(m.mean.shape) if m.epistemic is None else m.epistemic for m in members]
-    if any(part.ndim == 3 for part in parts):
-        parts = [part if part.ndim == 3 else with_diagonal(np.zeros(()), part) for part in parts]
-    return np.stack(parts)
+def _end_to_end(stacks: list[Normal]) -> Normal:
+    """Join stacks of members, with the most general form of epistemic part that any has."""
+    means = np.concatenate([stack.mean for stack in stacks])
+    noise = np.concatenate([stack.aleatoric_variance for stack in stacks])
+    if all(stack.epistemic is None for stack in stacks):
+        return Normal._unchecked(means, noise, None)
+    parts = [np.zeros(s.mean.shape) if s.epistemic is None else s.epistemic for s in stacks]
+    if any(part.ndim == 4 for part in parts):
+        parts = [part if part.ndim == 4 else with_diagonal(np.zeros(()), part) for part in parts]
+    return Normal._unchecked(means, noise, np.concatenate(parts))

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import erf
 
-from uqcompare.arrays import Array, as_floats, match_shape
+from uqcompare._support.arrays import Array, as_floats, match_shape
+from uqcompare._support.errors import InputError
 from uqcompare.distributions.continuous import (
     LOG_ROOT_TWO_PI,
     Continuous,
     normal_pdf,
     with_diagonal,
 )
-from uqcompare.errors import InputError
 
 
 def folded_mean(mean: Array, std: Array) -> Array:

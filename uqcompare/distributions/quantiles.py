@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from uqcompare.arrays import Array, as_column, as_floats
+from uqcompare._support.arrays import Array, as_column, as_floats
+from uqcompare._support.errors import InputError
 from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI, Continuous, normal_pdf
-from uqcompare.errors import InputError
 
 FAR = 40.0  # a normal score beyond which the tail probability is 0 in float64
 

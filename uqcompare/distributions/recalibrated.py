@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtr
 
-from uqcompare.arrays import Array
+from uqcompare._support.arrays import Array
 from uqcompare.distributions.continuous import Continuous
 from uqcompare.distributions.quantiles import Quantiles
 

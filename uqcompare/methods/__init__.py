@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uqcompare.errors import unknown
+from uqcompare._support.errors import unknown
 from uqcompare.methods.base import Method
 from uqcompare.methods.baseline import Baseline
 from uqcompare.methods.deep_ensemble import DeepEnsemble
@@ -16,10 +16,16 @@ from uqcompare.methods.variational import Variational
 METHODS: dict[str, type[Method]] = {
     method.name: method
     for method in (
-        Fisher, FisherEnsemble, MCDropout, DeepEnsemble, DropoutEnsemble, Variational, Quantile,
+        Fisher,
+        FisherEnsemble,
+        MCDropout,
+        DeepEnsemble,
+        DropoutEnsemble,
+        Variational,
+        Quantile,
         Baseline,
     )
-}  # fmt: skip
+}
 
 
 def resolve(method: Any) -> Method:

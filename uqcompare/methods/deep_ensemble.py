@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from uqcompare.errors import InputError, check_count
-from uqcompare.methods.base import Method, Predictor, Setup, Trained
+from uqcompare._support.arrays import blocks
+from uqcompare._support.errors import InputError, check_count
+from uqcompare.likelihoods.base import stacked
+from uqcompare.methods.base import Method, Predictor, Trained
 from uqcompare.methods.sampled import Sampled, with_fitted_noise
 from uqcompare.networks.base import Network
-from uqcompare.networks.slices import Problem, Slices
+from uqcompare.training.setup import Setup
+from uqcompare.training.slices import Problem
 
 WEIGHT_DECAY = 1.0
 
@@ -34,12 +37,13 @@ class DeepEnsemble(Method):
         return self.members
 
     def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
-        data = Slices.of(problems, self.members, setup.training.validation_fraction)
-        theta = setup.train(data, WEIGHT_DECAY)
-        parts = zip(
-            theta.split(self.members), setup.noise(theta, data).split(self.members), strict=True
-        )
-        return [Sampled(setup.network, setup.likelihood, *part) for part in parts]
+        trained = setup.train(problems, self.members, WEIGHT_DECAY)
+        return [
+            Sampled(
+                setup.network, setup.likelihood, trained.theta[own], stacked(trained.noise[own])
+            )
+            for own in blocks(len(trained.theta), 1, self.members)
+        ]
 
     def attach(self, trained: Trained) -> Predictor:
         if len(trained.networks) < 2:
@@ -49,7 +53,6 @@ class DeepEnsemble(Method):
     def pool(self, networks: list[tuple[Network, Tensor]], trained: Trained) -> Predictor:
         """Mix trained networks as they are."""
         parts = [
-            Sampled(network, trained.likelihood, theta[None], theta.new_ones(1, 1, 1))
-            for network, theta in networks
+            Sampled(network, trained.likelihood, theta[None], {}) for network, theta in networks
         ]
         return with_fitted_noise(parts, trained)

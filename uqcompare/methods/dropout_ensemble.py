@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from uqcompare.arrays import Array
-from uqcompare.errors import InputError, check_count, check_range
-from uqcompare.methods.base import Method, Predictor, Setup, Trained
+from uqcompare._support.errors import InputError, check_count, check_range
+from uqcompare._support.seeding import next_seed
+from uqcompare.likelihoods.base import Likelihood, Noise, stacked
+from uqcompare.methods.base import Method, Predictor, Trained
 from uqcompare.methods.sampled import Dropped, Pooled, Sampled, with_fitted_noise
-from uqcompare.networks.base import Network, Noise, next_seed
-from uqcompare.networks.likelihoods import Likelihood
+from uqcompare.networks.base import Network, Randomness
 from uqcompare.networks.mlp import StackedMLP
-from uqcompare.networks.slices import Problem, Slices
+from uqcompare.training.setup import Setup
+from uqcompare.training.slices import Problem, Slices
 
 RATES = (0.001, 0.006, 0.03, 0.1, 0.25)
 WEIGHT_DECAY = 1.0
@@ -49,9 +51,7 @@ class DropoutEnsemble(Method):
     def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
         if isinstance(setup.network, StackedMLP) and len(setup.network.widths) == 2:
             raise InputError("Dropout needs hidden units. Give the network a hidden layer.")
-        rates = self._rates(problems, setup)
-        data = Slices.of(problems, self.members, setup.training.validation_fraction)
-        parts = self._train(data, setup, np.repeat(rates, self.members).tolist(), self.members)
+        parts, _ = self._train(problems, setup, self._rates(problems, setup), self.members)
         return [Pooled(parts[i : i + self.members]) for i in range(0, len(parts), self.members)]
 
     def attach(self, trained: Trained) -> Predictor:
@@ -61,11 +61,11 @@ class DropoutEnsemble(Method):
             np.random.default_rng(trained.seed),
         )
         parts = [
-            _sample(network, trained.likelihood, theta, theta.new_ones(1, 1), rate, count, stream)
+            _sample(network, trained.likelihood, theta, {}, rate, count, stream)
             for network, theta in trained.networks
         ]
         for part in parts:
-            outputs = part.outputs(trained.rows.first[:8])
+            outputs = part.outputs(trained.batches.first[:8])
             if (outputs == outputs[0]).all():
                 raise InputError(
                     "The network has no active dropout, so its samples would all be the same. "
@@ -77,50 +77,56 @@ class DropoutEnsemble(Method):
         """Train one network for each candidate rate along the stack, and take the best of each."""
         if not isinstance(self.rate, str):
             return [self.rate] * len(problems)
-        data = Slices.of(problems, 1, setup.training.validation_fraction or 0.1)
-        data = data.take(np.repeat(range(len(problems)), len(RATES)).tolist())
-        parts = self._train(data, setup, list(RATES) * len(problems), 1)
-        scores = [
-            part.predict(data.x[held]).log_prob(data.y[held].cpu())
-            for part, held in zip(parts, data.held, strict=True)
-        ]
+        if not setup.training.validation_fraction:
+            setup = replace(setup, training=replace(setup.training, validation_fraction=0.1))
+        # A repeated problem keeps its seed, so that the candidates meet equal luck.
+        candidates = [problem for problem in problems for _ in RATES]
+        parts, data = self._train(candidates, setup, list(RATES) * len(problems), 1)
+        assert data.held is not None
         # An ensemble's members already guard against outliers, so it takes the best rate as it is.
-        errors = 1 if self.members == 1 else 0
-        tables = np.reshape(scores, (len(problems), len(RATES), -1))
-        return [_highest_as_good(table, errors) for table in tables]
+        errors, rates = 1 if self.members == 1 else 0, []
+        for start in range(0, len(parts), len(RATES)):
+            rows = data.rows(data.held, start)
+            losses = torch.stack([part.loss(rows) for part in parts[start : start + len(RATES)]])
+            rates.append(_highest_as_good(losses * rows.weight, errors))
+        return rates
 
-    def _train(self, data: Slices, setup: Setup, rates: list[float], members: int) -> list[Sampled]:
-        theta = setup.train(data, WEIGHT_DECAY, rates)
+    def _train(
+        self, problems: Sequence[Problem], setup: Setup, rates: list[float], members: int
+    ) -> tuple[list[Sampled], Slices]:
+        data, theta, noises, _ = setup.train(problems, members, WEIGHT_DECAY, rates)
         count = math.ceil(self.samples / members)
-        each = zip(theta, setup.noise(theta, data), rates, data.streams(1), strict=True)
+        each = zip(theta, noises, np.repeat(rates, members).tolist(), data.streams(1), strict=True)
         return [
             _sample(setup.network, setup.likelihood, vector, noise, rate, count, stream)
             for vector, noise, rate, stream in each
-        ]
+        ], data
 
 
-def _highest_as_good(scores: Array, errors: int) -> float:
-    """The highest rate whose rows score within so many paired standard errors of the best's.
+def _highest_as_good(losses: Tensor, errors: int) -> float:
+    """The highest rate whose rows' losses are within so many paired standard errors of the best's.
 
     A few validation rows seldom hold the outlier that too low a rate would be punished by.
     """
-    gaps = scores - scores[scores.mean(axis=1).argmax()]
-    as_good = gaps.mean(axis=1) + errors * gaps.std(axis=1) / math.sqrt(gaps.shape[1]) >= 0
-    return RATES[np.flatnonzero(as_good)[-1]]
+    gaps = losses - losses[losses.mean(dim=1).argmin()]
+    error = gaps.std(dim=1, correction=0) / math.sqrt(gaps.shape[1])
+    return RATES[int((gaps.mean(dim=1) <= errors * error).nonzero()[-1])]
 
 
 def _sample(
     network: Network,
     likelihood: Likelihood,
     theta: Tensor,
-    noise: Tensor,
+    noise: Noise,
     rate: float,
     count: int,
     stream: np.random.Generator,
 ) -> Sampled:
     """Fix the masks that one trained network will predict with."""
     if isinstance(network, StackedMLP):
-        masks = network.dropout_masks(Noise([stream], [rate]), count)[0]
-        return Sampled(network, likelihood, network.thinned(theta, masks), noise[None], theta[None])
+        masks = network.dropout_masks(Randomness([stream], [rate]), count)[0]
+        return Sampled(
+            network, likelihood, network.thinned(theta, masks), stacked([noise]), theta[None]
+        )
     seeds = [next_seed(stream) for _ in range(count)]
-    return Dropped(network, likelihood, theta[None], noise[None], rate=rate, seeds=seeds)
+    return Dropped(network, likelihood, theta[None], stacked([noise]), rate=rate, seeds=seeds)

@@ -1,26 +1,34 @@
 """The analytic Fisher variance of Malmström, Skog, Axehill and Gustafsson (2020)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from uqcompare.arrays import to_numpy
+from uqcompare._support.arrays import blocks, to_numpy
+from uqcompare._support.errors import check_choice, check_count, check_range
+from uqcompare._support.progress import track
+from uqcompare.curvature import noise as noise_rules
 from uqcompare.curvature.estimate import Request, estimate
 from uqcompare.curvature.linearised import Linearised
+from uqcompare.curvature.priors import PRIORS, Given, PriorRule
 from uqcompare.curvature.structures import STRUCTURES
-from uqcompare.errors import InputError, check_choice, check_count, check_range
-from uqcompare.methods.base import Method, Predictor, Setup, Trained, check_converged
+from uqcompare.data.batches import Batches
+from uqcompare.data.rows import Rows
+from uqcompare.likelihoods.base import Likelihood, Noise, stacked
+from uqcompare.likelihoods.targets import Target
+from uqcompare.methods.base import Method, Predictor, Trained
 from uqcompare.methods.propagated import Propagated
-from uqcompare.networks.adam import train_adam
 from uqcompare.networks.base import Network
-from uqcompare.networks.levenberg import LevenbergMarquardt, State
-from uqcompare.networks.likelihoods import Gaussian, Heteroscedastic, Likelihood
-from uqcompare.networks.rows import Rows
-from uqcompare.networks.slices import Problem, Slices
-from uqcompare.networks.training import Training
-from uqcompare.progress import track
+from uqcompare.training.collectors import Last
+from uqcompare.training.evidence import Evidence
+from uqcompare.training.levenberg import LevenbergMarquardt
+from uqcompare.training.loop import train
+from uqcompare.training.objective import Objective
+from uqcompare.training.settings import Training
+from uqcompare.training.setup import Members, Setup
+from uqcompare.training.slices import Problem, Slices
 
 WARM_UP_DECAY = 0.1  # weak, because the evidence raises a prior sooner than it lowers one
 ADAM_DECAY = 1.0
@@ -38,8 +46,10 @@ class Fisher(Method):
     For classes, the normal distribution that this gives the logits passes through the softmax.
 
     Args:
-        prior_precision: A. ``"evidence"`` chooses it from the data; 0 gives the paper's
-            pseudo-inverse, Σ = λ (JᵀJ)⁺. It refers to the parameters of ``model.network_``.
+        prior_precision: A, for the parameters of ``model.network_``; 0 gives the paper's
+            pseudo-inverse, Σ = λ (JᵀJ)⁺. Or a rule that chooses it: ``"evidence"`` (MacKay's),
+            ``"validation"`` (by held-out rows), ``"training"`` (what the fit to the training rows
+            implies), or ``"auto"`` for the one that suits the case.
         noise_variance: λ, in the target's units: a number, or one for each output.
             ``"estimate"`` allows for the parameters spent, as in RSS/(N - γ); ``"residual"`` is the
             paper's RSS/N.
@@ -51,7 +61,7 @@ class Fisher(Method):
         samples: For classes, how many draws of the logits the softmax is averaged over.
     """
 
-    prior_precision: float | str = "evidence"
+    prior_precision: float | str = "auto"
     noise_variance: float | Sequence[float] | str = "estimate"
     covariance: str = "model"
     structure: str = "auto"
@@ -59,12 +69,13 @@ class Fisher(Method):
     memory_budget: float = 2.0
     samples: int = 64
     name = "fisher"
+    needs_gradients = True
 
     def check(self) -> None:
-        if self.prior_precision != "evidence":
-            check_range(
-                "prior_precision, unless it is 'evidence',", self.prior_precision, closed=True
-            )
+        if isinstance(self.prior_precision, str):
+            check_choice("prior_precision", self.prior_precision, ["auto", *PRIORS])
+        else:
+            check_range("prior_precision", self.prior_precision, closed=True)
         if isinstance(self.noise_variance, str):
             check_choice("noise_variance", self.noise_variance, ["estimate", "residual"])
         else:
@@ -79,11 +90,15 @@ class Fisher(Method):
     def default_likelihood(self) -> str:
         return "gaussian"
 
-    def default_training(self, network: Network, likelihood: Likelihood, rows: int) -> Training:
-        work = network.size**2 * (rows * likelihood.width + 3 * network.size)
+    def training(
+        self, given: Training, network: Network, likelihood: Likelihood, rows: Rows
+    ) -> Training:
+        work = network.size**2 * (len(rows) * likelihood.width + 3 * network.size)
         # For classes the evidence picks too weak a prior, and the probabilities come out timid.
-        affordable = isinstance(likelihood, Gaussian) and work <= LM_STEP_WORK
-        return Training(optimizer="lm" if affordable else "adam")
+        suits = likelihood.noisy and self._by_evidence(rows) and not given.calibration_loss
+        if suits and work <= LM_STEP_WORK:
+            given = given.with_defaults(optimizer="lm")
+        return super().training(given, network, likelihood, rows)
 
     def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
         return self.fit_members(problems, setup, 1)
@@ -94,97 +109,108 @@ class Fisher(Method):
     def attach_to(self, network: Network, theta: Tensor, trained: Trained) -> Predictor:
         """Compute the variance of one trained network."""
         likelihood = trained.likelihood
-        model = Linearised.of(network, theta, likelihood.size, trained.rows.first)
-        request = self._request(likelihood, 1.0, ATTACHED_WORK)
-        fitted = estimate(model, likelihood, request, trained.rows, trained.validation)
-        return Propagated.of(fitted, likelihood, self.samples, trained.rows)
+        model = Linearised.of(network, theta, likelihood.size, trained.batches.first)
+        noise = self._known_noise(likelihood, likelihood.unscaled_target())
+        if noise is None and likelihood.noisy:
+            blocks = (trained.validation or trained.batches).blocks(network.row_cost)
+            found = zip(*((model.outputs(b.x), b.y, b.weight) for b in blocks), strict=True)
+            noise = likelihood.fit_noise(*map(torch.cat, found))
+        request = self._request(self._prior(), ATTACHED_WORK)
+        result = estimate(
+            model, likelihood, noise or {}, request, trained.batches, trained.validation
+        )
+        return Propagated.of(result, likelihood, self.samples, trained.batches)
 
     def fit_members(
         self, problems: Sequence[Problem], setup: Setup, members: int
-    ) -> list[Predictor]:
+    ) -> list[Propagated]:
         """Fit some networks for each problem.
 
         Adam with early stopping finds a smooth fit. A few Levenberg-Marquardt steps on all rows,
         with the prior and noise moved by the evidence, then sharpen it. Run from a random start to
-        convergence, the evidence overfits noisy data. Where Adam trains alone, the validation rows
-        choose the prior and noise.
+        convergence, the evidence overfits noisy data. Otherwise the network trains as the
+        baseline's does, and its held-out rows choose the prior and noise.
         """
-        network, likelihood, training = setup.network, setup.likelihood, setup.training
-        lm = training.optimizer == "lm"
-        requests = [self._request(likelihood, p.scale, TRAINED_HERE_WORK) for p in problems]
-        given = requests[0].prior
-        decay = (
-            setup.weight_decay(WARM_UP_DECAY if lm else ADAM_DECAY)
-            if given is None
-            else float(given)
-        )
-        data = Slices.of(problems, members, training.validation_fraction)
-        theta = train_adam(network, likelihood, data, training, decay)
-        check_converged(theta)
-        residual = setup.residual_noise(theta, data)
+        stated, lm = setup.training.weight_decay, setup.training.optimizer == "lm"
+        known = [self._known_noise(setup.likelihood, problem.target) for problem in problems]
+        if lm and stated is None and self._by_evidence(problems[0].rows):
+            trained, priors = self._train_on_all_rows(problems, setup, members, known)
+        else:
+            trained = setup.train(problems, members, self._decay(ADAM_DECAY))
+            priors = [self._prior() or (Given(stated) if lm and stated else None)] * len(
+                trained.theta
+            )
 
-        fitted: list[Predictor] = []
-        for i in track(range(len(data)), "Curvature", len(data)):
-            problem, request, vector = problems[i // members], requests[i // members], theta[i]
-            if lm:
-                start = State(
-                    theta[i, None], torch.full_like(theta[i, None], decay), residual[i, None]
-                )
-                vector, request = self._refine(start, problem, request, setup)
-                rows, held = Rows.of(problem.x, problem.y), None
-            else:
-                rows = Rows.of(data.x[data.rows[i]], data.y[data.rows[i]])
-                held = (
-                    Rows.of(data.x[data.held[i]], data.y[data.held[i]])
-                    if data.held.numel()
-                    else None
-                )
-            floor = None
-            if isinstance(likelihood, Heteroscedastic):
-                floor = setup.noise(vector[None], data.take([i]))[0, 0]
-            model = Linearised.of(network, vector, likelihood.size, problem.x)
-            result = estimate(model, likelihood, request, rows, held, floor)
-            fitted.append(Propagated.of(result, likelihood, self.samples, rows))
+        data, fitted = trained.data, []
+        for i in track(range(len(data)), "Curvature"):
+            seen = Batches.of(data.rows(data.kept, i))
+            held = Batches.of(data.rows(data.held, i)) if data.held else None
+            model = Linearised.of(
+                setup.network, trained.theta[i], setup.likelihood.size, seen.first
+            )
+            request = self._request(priors[i], TRAINED_HERE_WORK)
+            if trained.cross_validated:
+                request.noise = request.noise or noise_rules.known
+            noise = known[i // members] or trained.noise[i]
+            result = estimate(model, setup.likelihood, noise, request, seen, held)
+            fitted.append(Propagated.of(result, setup.likelihood, self.samples, seen))
         return fitted
 
-    def _refine(
-        self, start: State, problem: Problem, request: Request, setup: Setup
-    ) -> tuple[Tensor, Request]:
-        if request.noise is not None:
-            start.noise = request.noise.to(start.noise)[None, None]
-        optimiser = LevenbergMarquardt(
-            setup.network,
-            setup.likelihood,
-            setup.training.lm_steps,
-            learn_prior=request.prior is None,
-            learn_noise=request.noise is None and self.prior_precision != 0,
-        )
-        end = optimiser.run(start, problem.x[None], problem.y[None])
-        if request.prior is None:
-            theta, prior = end.theta[0, : setup.network.size], end.prior[0, : setup.network.size]
-            # Only the full structure can hold one precision per array; others get their blend.
-            blend = float((prior * theta.square()).sum() / theta.square().sum())
-            request = replace(request, prior=prior if self.structure in ("auto", "full") else blend)
-        return end.theta[0].to(start.theta), request
+    def _train_on_all_rows(
+        self, problems: Sequence[Problem], setup: Setup, members: int, known: list[Noise | None]
+    ) -> tuple[Members, list[PriorRule | None]]:
+        objective = setup.objective(setup.slices(problems, members), self._decay(WARM_UP_DECAY))
+        theta, priors = setup.descend(objective), []
+        data = objective.data = Slices.of(problems, members)
+        for i, own in enumerate(blocks(len(data), 1, 1)):
+            theta[i], prior = self._sharpen(
+                objective.take(own), theta[own], known[i // members], setup.training
+            )
+            priors.append(prior)
+        return Members(data, theta, setup.noise(theta, data), False), [*priors]
 
-    def _request(self, likelihood: Likelihood, scale: Tensor | float, work: float) -> Request:
-        noise = None
-        if not isinstance(self.noise_variance, str):
-            if type(likelihood) is not Gaussian:
-                raise InputError(
-                    f"noise_variance is one number for all rows, which the {likelihood.name} "
-                    "likelihood does not have. Leave it out."
-                )
-            given = torch.tensor(to_numpy(self.noise_variance), dtype=torch.float64).flatten()
-            if len(given) not in (1, likelihood.size):
-                raise InputError(
-                    f"noise_variance needs 1 or {likelihood.size} numbers, not {len(given)}."
-                )
-            noise = (given / scale**2).expand(likelihood.size)
+    def _decay(self, default: float) -> float:
+        return default if isinstance(self.prior_precision, str) else float(self.prior_precision)
+
+    def _by_evidence(self, rows: Rows) -> bool:
+        """The evidence takes rows as independent. Where they are not, held-out rows must judge."""
+        return rows.independent and self.prior_precision not in ("validation", "training")
+
+    def _sharpen(
+        self, objective: Objective, start: Tensor, known: Noise | None, training: Training
+    ) -> tuple[Tensor, Given]:
+        """Take the steps on all rows for one slice. Return its parameters and its prior."""
+        prior = self._prior()
+        if known:
+            objective.noise = {
+                name: part.to(start.device) for name, part in stacked([known]).items()
+            }
+        noise = objective.likelihood.one_variance and not known and self.prior_precision != 0
+        evidence = Evidence(prior=not isinstance(prior, Given), noise=noise)
+        adapt = evidence if evidence.prior or evidence.noise else None
+        theta = train(LevenbergMarquardt(objective, start, training.lm_steps, adapt), Last())[0]
+        if not isinstance(prior, Given):
+            squares = theta[: objective.network.size].square()
+            each = objective.prior[0].expand_as(squares).clone()
+            prior = Given(float(each @ squares / squares.sum()), each)
+        return theta.to(start), prior
+
+    def _prior(self) -> PriorRule | None:
+        if isinstance(self.prior_precision, str):
+            return PRIORS.get(self.prior_precision)
+        return Given(float(self.prior_precision))
+
+    def _known_noise(self, likelihood: Likelihood, target: Target) -> Noise | None:
+        if isinstance(self.noise_variance, str):
+            return None
+        return likelihood.known_noise(to_numpy(self.noise_variance), target)
+
+    def _request(self, prior: PriorRule | None, work: float) -> Request:
+        named = {"estimate": None, "residual": noise_rules.residual}
+        given = not isinstance(self.noise_variance, str)
         return Request(
-            prior=None if isinstance(self.prior_precision, str) else float(self.prior_precision),
-            noise=noise,
-            count_parameters=noise is not None or self.noise_variance != "residual",
+            prior=prior,
+            noise=noise_rules.known if given else named[str(self.noise_variance)],
             sandwich=self.covariance == "sandwich",
             exact_hessian=self.hessian == "exact",
             structure=self.structure,

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from uqcompare.errors import InputError, check_count
-from uqcompare.methods.base import Predictor, Setup, Trained
+from uqcompare._support.errors import InputError, check_count
+from uqcompare.methods.base import Predictor, Trained
 from uqcompare.methods.fisher import Fisher
 from uqcompare.methods.sampled import Pooled
-from uqcompare.networks.slices import Problem
+from uqcompare.training.setup import Setup
+from uqcompare.training.slices import Problem
 
 
 @dataclass

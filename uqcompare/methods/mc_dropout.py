@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from uqcompare.methods.base import Method, Predictor, Setup, Trained
+from uqcompare.methods.base import Method, Predictor, Trained
 from uqcompare.methods.dropout_ensemble import DropoutEnsemble
-from uqcompare.networks.slices import Problem
+from uqcompare.training.setup import Setup
+from uqcompare.training.slices import Problem
 
 
 @dataclass

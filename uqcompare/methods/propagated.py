@@ -9,20 +9,19 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from uqcompare.arrays import blocks
+from uqcompare._support.arrays import blocks
+from uqcompare._support.errors import InputError, UncertaintyWarning
+from uqcompare._support.progress import track
 from uqcompare.curvature.design import whiten
 from uqcompare.curvature.estimate import Estimate
 from uqcompare.curvature.jacobian import Jacobian
 from uqcompare.curvature.posterior import Cholesky, Dense, RowSpace
 from uqcompare.curvature.tuning import WIDEST_JOINT
-from uqcompare.distributions import Normal
-from uqcompare.errors import InputError, UncertaintyWarning
-from uqcompare.linalg import shared_draws
-from uqcompare.methods.base import Distribution, Predictor
+from uqcompare.data.batches import BLOCK, Batches
+from uqcompare.distributions import Distribution
+from uqcompare.likelihoods.base import Likelihood
+from uqcompare.methods.base import Predictor
 from uqcompare.methods.sampled import check_outputs
-from uqcompare.networks.likelihoods import Gaussian, Likelihood
-from uqcompare.networks.rows import BLOCK, Rows
-from uqcompare.progress import track
 
 LARGEST_MATRIX = 10_000  # parameters; their covariance then takes 0.8 GB
 USUAL_ROWS = 256
@@ -40,12 +39,14 @@ class Propagated(Predictor):
     """The greatest leverage that any of a sample of training rows has when left out."""
 
     @classmethod
-    def of(cls, estimate: Estimate, likelihood: Likelihood, samples: int, rows: Rows) -> Self:
-        fitted = cls(estimate, likelihood, samples)
-        leverage = torch.cat([fitted.leverage(x) for x, _ in rows.spaced(USUAL_ROWS).blocks(1)])
-        # A new row is like a training row that was left out, whose leverage is then h / (1 - h).
-        left_out = leverage.where(leverage > 1 - 1e-6, leverage / (1 - leverage))
-        fitted.usual_leverage = float(left_out.nan_to_num(posinf=0).max())
+    def of(cls, estimate: Estimate, likelihood: Likelihood, samples: int, seen: Batches) -> Self:
+        fitted, found = cls(estimate, likelihood, samples), []
+        for rows in seen.spaced(USUAL_ROWS).blocks(1):
+            # A new row is like a training row that was left out, whose leverage is h / (1 - h).
+            leverage = fitted.leverage(rows.x)
+            rest = 1 - leverage * rows.weight
+            found.append(leverage.where(rest < 1e-6, leverage / rest))
+        fitted.usual_leverage = float(torch.cat(found).nan_to_num(posinf=0).max())
         return fitted
 
     def networks(self) -> list[nn.Module]:
@@ -53,16 +54,7 @@ class Propagated(Predictor):
 
     def predict(self, x: Tensor) -> Distribution:
         outputs, covariance = self.moments(x, joint=self.likelihood.size <= WIDEST_JOINT)
-        noise = self.estimate.noise
-        if not isinstance(self.likelihood, Gaussian):
-            logits = torch.empty(self.samples + self.samples % 2, *outputs.shape)
-            for part in blocks(len(x), self.samples * outputs.shape[1]):
-                logits[:, part] = shared_draws(outputs[part], covariance[part], self.samples)
-            return self.likelihood.distribution(logits, noise)
-        aleatoric = self.estimate.scale * self.likelihood.variance(outputs, noise)
-        parts = [self.likelihood.mean(outputs), aleatoric, covariance]
-        single = self.likelihood.size == 1
-        return Normal.from_parts(*(part.flatten() if single else part for part in parts))
+        return self.likelihood.propagate(outputs, covariance, self.estimate.noise, self.samples)
 
     def moments(self, x: Tensor, joint: bool) -> tuple[Tensor, Tensor]:
         """The outputs (n, W), and their covariance (n, K, K) if joint, else its diagonal."""
@@ -87,9 +79,7 @@ class Propagated(Predictor):
         found = []
         for outputs, jacobian in self._blocks(x):
             whitened = whiten(self.likelihood, self.estimate.noise, outputs, jacobian)
-            leverage = (
-                self.estimate.posterior.covariance(whitened).amax(dim=1) / self.estimate.scale
-            )
+            leverage = self.estimate.posterior.covariance(whitened).amax(dim=1)
             if self.estimate.informed is not None:
                 leverage[self._outside(outputs, jacobian)] = torch.inf
             found.append(leverage)

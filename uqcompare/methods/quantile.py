@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from uqcompare.distributions import Quantiles
-from uqcompare.methods.base import Method, Predictor, Setup
+from uqcompare.likelihoods import Likelihood, Pinball
+from uqcompare.methods.base import Method, Predictor
 from uqcompare.methods.deep_ensemble import DeepEnsemble
-from uqcompare.networks.slices import Problem
+from uqcompare.training.setup import Setup
+from uqcompare.training.slices import Problem
 
 
 @dataclass
@@ -22,12 +24,13 @@ class Quantile(Method):
 
     levels: Sequence[float] = (0.025, 0.16, 0.5, 0.84, 0.975)
     name = "quantile"
+    tasks = ("regression",)
 
     def check(self) -> None:
         Quantiles(self.levels, [self.levels])
 
-    def default_likelihood(self) -> str:
-        return "quantile"
+    def likelihood(self, chosen: Likelihood) -> Likelihood:
+        return Pinball(chosen.size, sorted(map(float, self.levels)))
 
     def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
         return DeepEnsemble(members=1).fit(problems, setup)

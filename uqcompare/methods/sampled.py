@@ -4,23 +4,23 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uqcompare.distributions import Categorical, Mixture, Normal
-from uqcompare.errors import InputError, UncertaintyWarning
-from uqcompare.methods.base import Distribution, Predictor, Trained, check_converged
+from uqcompare._support.errors import InputError, UncertaintyWarning
+from uqcompare.data.rows import Rows
+from uqcompare.distributions import Distribution, pool
+from uqcompare.likelihoods.base import Likelihood, Noise, stacked
+from uqcompare.methods.base import Predictor, Trained
 from uqcompare.networks.base import Network
-from uqcompare.networks.likelihoods import Gaussian, Likelihood
 from uqcompare.networks.modules import ModuleNetwork
+from uqcompare.training.setup import check_converged
 
 
 @dataclass
 class Sampled(Predictor):
-    """One architecture at several parameter vectors (M, d), each with its noise (M or 1, 1, K).
+    """One architecture at several parameter vectors (M, d), with a noise each or one for all.
 
     Ensemble members, posterior draws and the built-in network's dropout masks all come to this.
     """
@@ -28,7 +28,7 @@ class Sampled(Predictor):
     network: Network
     likelihood: Likelihood
     theta: Tensor
-    noise: Tensor
+    noise: Noise
     centre: Tensor | None = None
     """The trained vectors, if ``theta`` holds random draws around them."""
 
@@ -41,6 +41,10 @@ class Sampled(Predictor):
 
     def predict(self, x: Tensor) -> Distribution:
         return self.likelihood.distribution(check_outputs(self.outputs(x)), self.noise)
+
+    def loss(self, rows: Rows) -> Tensor:
+        """Each row's loss under the prediction, up to a constant."""
+        return self.likelihood.pooled_loss(self.outputs(rows.x), rows.y, self.noise)
 
     def networks(self) -> list[nn.Module]:
         return [
@@ -67,17 +71,7 @@ class Pooled(Predictor):
     parts: Sequence[Predictor]
 
     def predict(self, x: Tensor) -> Distribution:
-        answers = [part.predict(x) for part in self.parts]
-        if len(answers) == 1:
-            return answers[0]
-        logits: list[Any] = [p.member_logits for p in answers if isinstance(p, Categorical)]
-        if logits:
-            return Categorical.from_logits(np.concatenate(logits))
-        members: list[Normal] = []
-        for answer in answers:
-            assert isinstance(answer, Mixture | Normal)
-            members += answer.members if isinstance(answer, Mixture) else [answer]
-        return Mixture(members)
+        return pool([part.predict(x) for part in self.parts])
 
     def networks(self) -> list[nn.Module]:
         return [network for part in self.parts for network in part.networks()]
@@ -96,7 +90,7 @@ def check_outputs(outputs: Tensor) -> Tensor:
 
 def with_fitted_noise(parts: list[Sampled], trained: Trained) -> Pooled:
     """Pool members that predict only means, under the noise that suits held-out rows best."""
-    if not isinstance(trained.likelihood, Gaussian):
+    if not trained.likelihood.noisy:
         return Pooled(parts)
     if trained.validation is None:
         warnings.warn(
@@ -105,12 +99,10 @@ def with_fitted_noise(parts: list[Sampled], trained: Trained) -> Pooled:
             UncertaintyWarning,
             stacklevel=2,
         )
-    blocks = (trained.validation or trained.rows).blocks(parts[0].network.row_cost)
-    errors = [torch.cat([part.outputs(x) for part in parts]).double() - y for x, y in blocks]
-    squares = check_outputs(torch.cat(errors, dim=1)).square()
-    noise = squares.mean(dim=(0, 1))
-    for _ in range(50):  # expectation-maximisation, each target by itself
-        noise = ((-0.5 * squares / noise.clamp_min(1e-30)).softmax(dim=0) * squares).sum(0).mean(0)
+    blocks = (trained.validation or trained.batches).blocks(parts[0].network.row_cost)
+    found = [(torch.cat([part.outputs(rows.x) for part in parts]), rows.y) for rows in blocks]
+    outputs = check_outputs(torch.cat([outputs for outputs, _ in found], dim=1)).double()
+    noise = trained.likelihood.pooled_noise(outputs, torch.cat([y for _, y in found]))
     for part in parts:
-        part.noise = noise.clamp_min(1e-30)[None, None]
+        part.noise = stacked([noise])
     return Pooled(parts)

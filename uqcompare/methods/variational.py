@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from uqcompare.errors import InputError, check_choice, check_count, check_range
-from uqcompare.methods.base import Method, Predictor, Setup, Trained, needs_adam
+from uqcompare._support.errors import InputError, check_choice, check_count, check_range
+from uqcompare.data.rows import Rows
+from uqcompare.likelihoods.base import Likelihood, stacked
+from uqcompare.methods.base import Method, Predictor, Trained
 from uqcompare.methods.sampled import Sampled, with_fitted_noise
 from uqcompare.networks.base import Network
 from uqcompare.networks.bayesian import LocalReparameterisation, MeanField, SampledWeights
 from uqcompare.networks.bayesian_layers import BayesianLayers
-from uqcompare.networks.likelihoods import Likelihood
 from uqcompare.networks.mlp import StackedMLP
 from uqcompare.networks.modules import ModuleNetwork
 from uqcompare.networks.recipe import Recipe
-from uqcompare.networks.slices import Problem, Slices
-from uqcompare.networks.training import Training
+from uqcompare.training.settings import Training
+from uqcompare.training.setup import Setup
+from uqcompare.training.slices import Problem
 
 MOST_DRAWN = 2**28  # numbers in all the weight draws of one model: 1 GB
 
@@ -47,6 +49,7 @@ class Variational(Method):
     layers: str = "auto"
     moped_delta: float = 0.1
     name = "variational"
+    needs_gradients = True
 
     def check(self) -> None:
         check_range("prior_std", self.prior_std)
@@ -58,9 +61,13 @@ class Variational(Method):
         # A variance head learns the weights' spread as noise, and then it is counted twice.
         return "gaussian"
 
-    def default_training(self, network: Network, likelihood: Likelihood, rows: int) -> Training:
-        # The KL term regularises well enough, unless the weights far outnumber the rows.
-        return Training(validation_fraction=0.1 if network.size > 3 * rows else 0)
+    def training(
+        self, given: Training, network: Network, likelihood: Likelihood, rows: Rows
+    ) -> Training:
+        # The KL term regularises well enough, unless the weights far outnumber independent rows.
+        if rows.independent and network.size <= 3 * len(rows):
+            given = given.with_defaults(validation_fraction=0)
+        return super().training(given, network, likelihood, rows)
 
     def slices(self) -> int:
         return 2
@@ -70,35 +77,30 @@ class Variational(Method):
 
     def attach(self, trained: Trained) -> Predictor:
         network, theta = trained.only()
-        setup = Setup(network, trained.likelihood, trained.training)
-        problem = Problem(*trained.rows.whole(), trained.seed)
+        setup = Setup(network, trained.likelihood, trained.training.with_defaults(epochs=20))
+        target = trained.likelihood.unscaled_target()
+        problem = Problem(trained.batches.whole(), target, trained.seed)
         return with_fitted_noise(self._fit([problem], setup, (theta, self.moped_delta)), trained)
 
     def _fit(
         self, problems: Sequence[Problem], setup: Setup, moped: tuple[Tensor, float] | None
     ) -> list[Sampled]:
-        if setup.training.optimizer == "lm":
-            raise needs_adam()
         if self.samples * setup.network.size > MOST_DRAWN:
             raise InputError(
                 f"{self.samples} draws of {setup.network.size:,} weights would take over 1 GB. "
                 "Lower Variational(samples=...), or freeze some layers."
             )
-        field = self._mean_field(setup.network, problems[0].x, moped)
-        bayesian = replace(setup, network=field)
-        data = Slices.of(problems, 1, setup.training.validation_fraction)
-        theta = bayesian.train(data, decay=0)
+        field = self._mean_field(setup.network, problems[0].rows.x, moped)
+        data, theta, noises, _ = replace(setup, network=field).train(problems, 1, decay=0)
         return [
             Sampled(
                 setup.network,
                 setup.likelihood,
                 field.draw(vector, self.samples, stream),
-                noise[None],
+                stacked([noise]),
                 field.parts(vector)[0][None],
             )
-            for vector, noise, stream in zip(
-                theta, bayesian.noise(theta, data), data.streams(1), strict=True
-            )
+            for vector, noise, stream in zip(theta, noises, data.streams(1), strict=True)
         ]
 
     def _mean_field(

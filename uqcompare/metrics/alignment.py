@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqcompare.arrays import Array
-from uqcompare.errors import check_range
-from uqcompare.metrics.inputs import as_categorical, paired
+from uqcompare._support.arrays import Array
+from uqcompare._support.errors import check_range
+from uqcompare.metrics.inputs import as_categorical, paired, weighted_mean
 
 
 class AvUCounts(NamedTuple):
@@ -40,15 +40,17 @@ def avu_counts(y: Any, p: Any, threshold: float) -> AvUCounts:
     )
 
 
-def avu(y: Any, p: Any, threshold: float) -> float:
+def avu(y: Any, p: Any, threshold: float, *, sample_weight: Any = None) -> float:
     """Accuracy versus uncertainty: the share of rows that are right and certain, or neither.
 
     Examples:
         >>> avu([0, 0, 1, 1], [0.1, 0.4, 0.2, 0.45], threshold=0.6)
         0.5
     """
-    counts = avu_counts(y, p, threshold)
-    return (counts.accurate_certain + counts.inaccurate_uncertain) / sum(counts)
+    check_range("threshold", threshold, closed=True)
+    p = as_categorical(p)
+    right = p.credit(y)
+    return weighted_mean(np.where(p.entropy <= threshold, right, 1 - right), sample_weight)
 
 
 def avu_curve(y: Any, p: Any) -> tuple[Array, Array]:

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqcompare.arrays import Array, match_shape
-from uqcompare.errors import check_choice, check_count
-from uqcompare.limits import BINS, check_limit
+from uqcompare._support.arrays import Array, as_weights, match_shape
+from uqcompare._support.errors import check_choice, check_count
+from uqcompare._support.limits import BINS, check_limit
 from uqcompare.metrics.inputs import as_categorical, as_continuous, top_label
 
 
@@ -28,14 +28,18 @@ class Reliability(NamedTuple):
         return float(np.abs(self.accuracy - self.confidence).max())
 
 
-def assign_bins(values: Array, bins: int, binning: str) -> tuple[Array, Array]:
+def assign_bins(
+    values: Array, bins: int, binning: str, weight: Array | None = None
+) -> tuple[Array, Array]:
     """Number each value's bin (a, b], and return the edges. Equal values always share a bin."""
     check_count("bins", bins)
     check_limit(bins, BINS, "bins", "Use fewer.")
     check_choice("binning", binning, ["width", "mass"])
     if binning == "mass":
-        last = -(-np.arange(1, bins + 1) * len(values) // bins) - 1
-        edges = np.r_[0, np.sort(values)[last]]
+        order = np.argsort(values)
+        below = np.cumsum(np.ones(len(values)) if weight is None else weight[order])
+        last = np.searchsorted(below * bins, np.arange(1, bins + 1) * below[-1])
+        edges = np.r_[0, values[order[last]]]
         return np.searchsorted(edges[1:-1], values), edges
     edges = np.arange(bins + 1) / bins
     # Truncation is quicker than a search, and is off by at most one bin, at an edge.
@@ -44,21 +48,29 @@ def assign_bins(values: Array, bins: int, binning: str) -> tuple[Array, Array]:
     return index, edges
 
 
-def _reliability(correct: Array, confidence: Array, bins: int, binning: str) -> Reliability:
-    index, edges = assign_bins(confidence, bins, binning)
-    rows = np.bincount(index, minlength=bins)
+def _reliability(
+    correct: Array, confidence: Array, bins: int, binning: str, sample_weight: Any = None
+) -> Reliability:
+    weight = None if sample_weight is None else as_weights(sample_weight, len(correct))
+    index, edges = assign_bins(confidence, bins, binning, weight)
+    rows = np.bincount(index, weight, bins)
     used = rows > 0
-    means = (np.bincount(index, v, bins)[used] / rows[used] for v in (confidence, correct))
+    weighted = (v if weight is None else v * weight for v in (confidence, correct))
+    means = (np.bincount(index, v, bins)[used] / rows[used] for v in weighted)
     return Reliability(edges[:-1][used], edges[1:][used], rows[used], *means)
 
 
-def reliability(y: Any, p: Any, bins: int = 15, binning: str = "width") -> Reliability:
+def reliability(
+    y: Any, p: Any, bins: int = 15, binning: str = "width", *, sample_weight: Any = None
+) -> Reliability:
     """The mean confidence and the accuracy of the top class, bin by bin."""
     p = as_categorical(p)
-    return _reliability(p.credit(y), p.confidence, bins, binning)
+    return _reliability(p.credit(y), p.confidence, bins, binning, sample_weight)
 
 
-def ece(y: Any, p: Any, bins: int = 15, binning: str = "width") -> float:
+def ece(
+    y: Any, p: Any, bins: int = 15, binning: str = "width", *, sample_weight: Any = None
+) -> float:
     """The expected calibration error of the top class: the mean gap of accuracy from confidence.
 
     Args:
@@ -67,12 +79,13 @@ def ece(y: Any, p: Any, bins: int = 15, binning: str = "width") -> float:
             same as its two-column form.
         bins: How many bins (a, b]; the first is closed at 0.
         binning: ``"width"`` for equal widths, ``"mass"`` for equal numbers of rows.
+        sample_weight: How many copies of each row to count.
 
     Examples:
         >>> round(ece([1, 1, 0], [0.92, 0.96, 1.0], bins=10), 6)
         0.293333
     """
-    return reliability(y, p, bins, binning).ece
+    return reliability(y, p, bins, binning, sample_weight=sample_weight).ece
 
 
 def mce(y: Any, p: Any, bins: int = 15, binning: str = "width") -> float:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqcompare.arrays import Seed, blocks, check_lengths, to_numpy
-from uqcompare.errors import InputError, check_count, check_range
+from uqcompare._support.arrays import Seed, blocks, check_lengths, to_numpy
+from uqcompare._support.errors import InputError, check_count, check_range
+from uqcompare._support.progress import track
 from uqcompare.metrics.calibration import assign_bins
 from uqcompare.metrics.inputs import as_categorical, top_label
-from uqcompare.progress import track
 
 
 class Interval(NamedTuple):

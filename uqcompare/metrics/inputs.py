@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uqcompare.arrays import Array, as_column, check_lengths
+from uqcompare._support.arrays import Array, as_column, as_weights, check_lengths
+from uqcompare._support.errors import InputError
 from uqcompare.distributions.categorical import Categorical
-from uqcompare.errors import InputError
 
 if TYPE_CHECKING:  # importing it would load SciPy, which class metrics do not need
     from uqcompare.distributions.continuous import Continuous
@@ -53,6 +53,14 @@ def top_label(correct: Any, confidence: Any) -> tuple[Array, Array]:
                 f"{values.max():g}. Convert logits or percentages first."
             )
     return arrays[0], arrays[1]
+
+
+def weighted_mean(values: Array, sample_weight: Any) -> float:
+    """The mean over rows. One of weight 0 is left out, even if its value is infinite."""
+    if sample_weight is None:
+        return float(values.mean())
+    weight = as_weights(sample_weight, len(values))
+    return float(np.average(values[weight > 0], weights=weight[weight > 0]))
 
 
 def tied_mean(values: Array, keys: Array) -> Array:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from uqcompare.arrays import Array, match_shape
+from uqcompare._support.arrays import Array, match_shape
+from uqcompare._support.errors import InputError
 from uqcompare.distributions.categorical import Categorical
-from uqcompare.errors import InputError
 from uqcompare.metrics.inputs import as_categorical, as_continuous, as_distribution
 
 

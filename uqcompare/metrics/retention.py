@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from uqcompare.arrays import Array
-from uqcompare.errors import check_range
+from uqcompare._support.arrays import Array
+from uqcompare._support.errors import check_range
 from uqcompare.metrics.inputs import paired, tied_mean
 
 

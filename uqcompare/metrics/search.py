@@ -4,13 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from uqcompare import metrics
-from uqcompare.errors import check_choice
-
-LOWER_IS_BETTER = [
-    "nll", "rmse", "mae", "crps", "pinball", "interval_score", "calibration_error", "ence", "brier",
-    "ece", "mce", "classwise_ece",
-]  # fmt: skip
-HIGHER_IS_BETTER = ["accuracy", "avu", "avu_auc", "error_auroc"]
+from uqcompare._support.errors import check_choice
+from uqcompare.metrics.catalogue import METRICS
 
 
 @dataclass
@@ -28,7 +23,7 @@ class Scorer:
             else:
                 estimator = estimator.best_estimator_
         value = getattr(metrics, self.name)(y, estimator.predict_distribution(X), **self.options)
-        return value if self.name in HIGHER_IS_BETTER else -value
+        return value if METRICS[self.name].better == "higher" else -value
 
 
 def scorer(name: str, **options: Any) -> Scorer:
@@ -38,5 +33,5 @@ def scorer(name: str, **options: Any) -> Scorer:
         name: A metric's name, such as ``"nll"`` or ``"crps"``.
         options: Passed on to the metric.
     """
-    check_choice("metric to search on", name, LOWER_IS_BETTER + HIGHER_IS_BETTER)
+    check_choice("metric to search on", name, [n for n, metric in METRICS.items() if metric.better])
     return Scorer(name, options)

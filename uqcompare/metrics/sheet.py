@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
-from uqcompare.arrays import Array
+from uqcompare._support.arrays import Array
 from uqcompare.metrics import per_row
 from uqcompare.metrics.calibration import cdf_error, top_label_ece, top_label_mce
+from uqcompare.metrics.catalogue import names
 from uqcompare.metrics.detection import auroc
 from uqcompare.metrics.inference import Interval, bootstrap
 from uqcompare.metrics.inputs import is_continuous
@@ -23,18 +25,13 @@ def row_values(y: Any, p: Any, level: float, top_label: bool = False) -> dict[st
             "doubt": -p.probs[:, 1],
         }
     if not is_continuous(p):
-        scores = {name: getattr(per_row, name)(y, p) for name in ("accuracy", "nll", "brier")}
+        scores = {name: getattr(per_row, name)(y, p) for name in names("classification", "score")}
         return scores | {"confidence": np.minimum(p.confidence, 1), "doubt": p.entropy}
-    return {
-        "nll": per_row.nll(y, p),
-        "rmse": per_row.squared_error(y, p),
-        "crps": per_row.crps(y, p),
-        **{
-            name: getattr(per_row, name)(y, p, level)
-            for name in ("coverage", "width", "interval_score")
-        },
-        "cdf": p.cdf(y),
-    }
+    found = {}
+    for name in names("regression", "score"):
+        score = getattr(per_row, "squared_error" if name == "rmse" else name)
+        found[name] = score(y, p, level) if "level" in signature(score).parameters else score(y, p)
+    return found | {"cdf": p.cdf(y)}
 
 
 def with_intervals(

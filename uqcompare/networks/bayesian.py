@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqcompare.networks.base import NOISE_POOL, Network, Noise, Pass, Pullback, windows
+from uqcompare.networks.base import POOL, Network, Pass, Pullback, Randomness, windows
 from uqcompare.networks.mlp import ACTIVATIONS, StackedMLP
 
 START_STD = 0.01
@@ -39,6 +39,7 @@ class MeanField(Network):
     # Under the full KL term from the start, the weights go back to the prior before they have
     # learnt anything, and on few rows the network stays a flat line.
     penalty_warm_up = 0.5
+    random = True
 
     def __init__(
         self, base: Network, prior_std: float, moped: tuple[Tensor, float] | None = None
@@ -66,9 +67,9 @@ class MeanField(Network):
         return self.base.forward(self.parts(theta)[0], x)
 
     @abstractmethod
-    def training_pass(self, theta: Tensor, noise: Noise, batch: int) -> Pass: ...
+    def training_pass(self, theta: Tensor, randomness: Randomness, batch: int) -> Pass: ...
 
-    def penalty_gradient(self, theta: Tensor, weight_decay: float) -> Tensor:
+    def penalty_gradient(self, theta: Tensor, precision: Tensor | float) -> Tensor:
         """The gradient of the KL term, which takes the place of weight decay."""
         gradient = torch.zeros_like(theta)
         gradient[:, : self.size] = (theta[:, : self.size] - self.prior_mean) / self.prior_variance
@@ -90,14 +91,14 @@ class MeanField(Network):
 class SampledWeights(MeanField):
     """One draw of all weights per step, which suits any module."""
 
-    def training_pass(self, theta: Tensor, noise: Noise, batch: int) -> Pass:
+    def training_pass(self, theta: Tensor, randomness: Randomness, batch: int) -> Pass:
         mean = self.parts(theta)[0]
         drawn = mean.clone()
-        run_base = self.base.training_pass(drawn, noise, batch)
+        run_base = self.base.training_pass(drawn, randomness, batch)
 
         def run(x: Tensor) -> tuple[Tensor, Pullback]:
             z = np.stack(
-                [stream.standard_normal(self.size, np.float32) for stream in noise.streams]
+                [stream.standard_normal(self.size, np.float32) for stream in randomness.streams]
             )
             shift = torch.from_numpy(z).to(theta) * self.std(theta)
             drawn[:, : self.size] = mean[:, : self.size] + shift
@@ -118,13 +119,15 @@ class LocalReparameterisation(MeanField):
 
     base: StackedMLP
 
-    def training_pass(self, theta: Tensor, noise: Noise, batch: int) -> Pass:
+    def training_pass(self, theta: Tensor, randomness: Randomness, batch: int) -> Pass:
         mean, log_variance = self.parts(theta)
         variance = torch.empty_like(log_variance)
         layers = list(zip(self.base.layers(mean), self.base.layers(variance), strict=True))
         activation, units = ACTIVATIONS[self.base.activation], self.base.widths[1:]
-        shape = (sum(units), NOISE_POOL + batch)
-        pool = np.stack([stream.standard_normal(shape, np.float32) for stream in noise.streams])
+        shape = (sum(units), POOL + batch)
+        pool = np.stack(
+            [stream.standard_normal(shape, np.float32) for stream in randomness.streams]
+        )
         draws = windows(torch.from_numpy(pool).to(theta), batch)
 
         def run(x: Tensor) -> tuple[Tensor, Pullback]:

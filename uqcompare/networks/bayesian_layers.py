@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uqcompare.errors import InputError, import_extra
-from uqcompare.networks.base import Noise, Pass, Pullback, reseed, seeded
+from uqcompare._support.errors import InputError, import_extra
+from uqcompare._support.seeding import reseed, seeded
+from uqcompare.networks.base import Pass, Pullback, Randomness
 from uqcompare.networks.bayesian import MeanField
 from uqcompare.networks.modules import ModuleNetwork
 
@@ -80,13 +81,13 @@ class BayesianLayers(MeanField):
     def std(self, theta: Tensor) -> Tensor:
         return super().std(theta) * self._random
 
-    def training_pass(self, theta: Tensor, noise: Noise, batch: int) -> Pass:
+    def training_pass(self, theta: Tensor, randomness: Randomness, batch: int) -> Pass:
         def run(x: Tensor) -> tuple[Tensor, Pullback]:
             leaf = theta.clone().requires_grad_()
             with torch.enable_grad():
                 arrays = [self._arrays(vector) for vector in leaf]
                 means = self.parts(theta)[0]
-                outputs = self.base.train_in_turn(self._module, arrays, x, noise, means, "0.")
+                outputs = self.base.train_in_turn(self._module, arrays, x, randomness, means, "0.")
             return outputs.detach(), lambda g: torch.autograd.grad(outputs, leaf, g)[0]
 
         return run

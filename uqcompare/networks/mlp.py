@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uqcompare.errors import InputError, check_choice, check_count
-from uqcompare.networks.base import NOISE_POOL, Network, Noise, Pass, Pullback, windows
+from uqcompare._support.errors import InputError, check_choice, check_count
+from uqcompare.networks.base import POOL, Factors, Network, Pass, Pullback, Randomness, windows
 
 aten = torch.ops.aten
 
@@ -123,11 +123,11 @@ class StackedMLP(Network):
     def forward(self, theta: Tensor, x: Tensor) -> Tensor:
         return self._forward(self.layers(theta), x)[0]
 
-    def training_pass(self, theta: Tensor, noise: Noise, batch: int) -> Pass:
+    def training_pass(self, theta: Tensor, randomness: Randomness, batch: int) -> Pass:
         layers = self.layers(theta)
         masks = None
-        if any(noise.dropout):
-            masks = windows(self.dropout_masks(noise, NOISE_POOL + batch).to(theta), batch)
+        if any(randomness.dropout):
+            masks = windows(self.dropout_masks(randomness, POOL + batch).to(theta), batch)
 
         def run(x: Tensor) -> tuple[Tensor, Pullback]:
             mask = None if masks is None else next(masks)[..., : x.shape[1]]
@@ -143,12 +143,12 @@ class StackedMLP(Network):
 
         return run
 
-    def dropout_masks(self, noise: Noise, count: int) -> Tensor:
+    def dropout_masks(self, randomness: Randomness, count: int) -> Tensor:
         """Draw masks (S, hidden units, count) that keep each unit's expected value."""
         shape = (sum(self.widths[1:-1]), count)
         masks = [
             (stream.random(shape, np.float32) >= rate) / np.float32(1 - rate)
-            for stream, rate in zip(noise.streams, noise.dropout, strict=True)
+            for stream, rate in zip(randomness.streams, randomness.dropout, strict=True)
         ]
         return torch.from_numpy(np.stack(masks))
 
@@ -160,19 +160,16 @@ class StackedMLP(Network):
             weight.mul_(mask[:, None])
         return copies
 
-    def jacobian(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, theta: Tensor, x: Tensor) -> tuple[Tensor, list[Factors]]:
         layers = self.layers(theta)
         outputs, saved = self._forward(layers, x)
-        slices, rows, width = outputs.shape
-        jacobian = theta.new_empty(slices, self.size, width, rows)
-        parts = jacobian.split(self.sizes, dim=1)
-        for k, unit in enumerate(torch.eye(width).to(theta)):
-            passes = self._backward(layers, saved, unit[:, None].expand(slices, width, rows))
-            for (g, inputs), weight, bias in zip(passes, parts[-2::-2], parts[::-2], strict=True):
-                target = weight[:, :, k].unflatten(1, (g.shape[1], -1))
-                torch.mul(g[:, :, None], inputs.contiguous()[:, None], out=target)
-                bias[:, :, k] = g
-        return outputs, jacobian.permute(0, 3, 2, 1)
+        units = torch.eye(outputs.shape[2]).to(theta)[:, None, :, None]
+        passes = [self._backward(layers, saved, unit.expand_as(outputs.mT)) for unit in units]
+        factors: list[Factors] = []
+        for layer in zip(*passes, strict=True):
+            gradients, inputs = torch.stack([g for g, _ in layer], dim=2), layer[0][1]
+            factors += [(gradients, torch.ones_like(inputs[:, :1])), (gradients, inputs)]
+        return outputs, factors[::-1]
 
     def module(self, theta: Tensor) -> nn.Module:
         parts: list[nn.Module] = []

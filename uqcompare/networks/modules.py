@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,9 @@ from torch.func import functional_call, vmap
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 
-from uqcompare.errors import InputError
-from uqcompare.networks.base import Network, Noise, Pass, Pullback, cast, next_seed, seeded
+from uqcompare._support.errors import InputError
+from uqcompare._support.seeding import EXCLUSIVE, next_seed, seeded
+from uqcompare.networks.base import Factors, Network, Pass, Pullback, Randomness, cast
 from uqcompare.networks.mlp import StackedMLP
 from uqcompare.networks.recipe import Recipe, Source, module_dtype
 
@@ -59,12 +60,13 @@ class ModuleNetwork(Network):
         return torch.stack(vectors)
 
     def forward(self, theta: Tensor, x: Tensor) -> Tensor:
-        module = self._working(theta)
-        if len(theta) > 1 and self._vectorises:
-            return vmap(self._call, in_dims=(None, 0, 0))(module, theta, x)
-        return torch.stack([self._call(module, *pair) for pair in zip(theta, x, strict=True)])
+        with EXCLUSIVE:
+            module = self._working(theta)
+            if len(theta) > 1 and self._vectorises:
+                return vmap(self._call, in_dims=(None, 0, 0))(module, theta, x)
+            return torch.stack([self._call(module, *pair) for pair in zip(theta, x, strict=True)])
 
-    def training_pass(self, theta: Tensor, noise: Noise, batch: int) -> Pass:
+    def training_pass(self, theta: Tensor, randomness: Randomness, batch: int) -> Pass:
         module = copy.deepcopy(self.template).train()
 
         def run(x: Tensor) -> tuple[Tensor, Pullback]:
@@ -74,7 +76,7 @@ class ModuleNetwork(Network):
                     outputs = vmap(self._call, in_dims=(None, 0, 0))(module, leaf, x)
                 else:
                     arrays = [self.named(vector) for vector in leaf]
-                    outputs = self.train_in_turn(module, arrays, x, noise, theta)
+                    outputs = self.train_in_turn(module, arrays, x, randomness, theta)
             return outputs.detach(), lambda g: torch.autograd.grad(outputs, leaf, g)[0]
 
         return run
@@ -84,13 +86,15 @@ class ModuleNetwork(Network):
         module: nn.Module,
         arrays: list[dict[str, Tensor]],
         x: Tensor,
-        noise: Noise,
+        randomness: Randomness,
         theta: Tensor,
         prefix: str = "",
     ) -> Tensor:
         """Run each slice with its own seed and dropout rate; its statistics in ``theta`` move."""
         outputs = []
-        for i, (stream, rate) in enumerate(zip(noise.streams, noise.dropout, strict=True)):
+        for i, (stream, rate) in enumerate(
+            zip(randomness.streams, randomness.dropout, strict=True)
+        ):
             stored = self.named(theta[i])
             statistics = {prefix + name: stored[name].clone() for name in self._statistics}
             _set_dropout(module, rate)
@@ -125,23 +129,31 @@ class ModuleNetwork(Network):
             parts = x.split(max(1, 2**22 // self.row_cost))
             return torch.stack([torch.cat([run(seed, rows) for rows in parts]) for seed in seeds])
 
-    def jacobian(self, theta: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, theta: Tensor, x: Tensor) -> tuple[Tensor, list[Factors]]:
         module = self._working(theta)
 
         def derivative(vector: Tensor, row: Tensor) -> Tensor:
-            return torch.func.jacrev(lambda v: self._call(module, v, row[None])[0])(vector)
+            def outputs(trainable: Tensor) -> Tensor:
+                statistics = {name: self.named(vector)[name] for name in self._statistics}
+                arrays = self.named(torch.cat([trainable, vector[self.size :]])) | statistics
+                return functional_call(module, arrays, (row[None],)).flatten()
 
-        if self._vectorises:
-            jacobian = vmap(vmap(derivative, in_dims=(None, 0)))(theta, x)
-        else:
-            slices = zip(theta, x, strict=True)
-            jacobian = torch.stack(
-                [torch.stack([derivative(v, r) for r in xs]) for v, xs in slices]
-            )
-        return self.forward(theta, x), jacobian
+            return torch.func.jacrev(outputs)(vector[: self.size])
+
+        with EXCLUSIVE, without_cudnn(x):
+            if self._vectorises:
+                dense = vmap(vmap(derivative, in_dims=(None, 0)))(theta, x)
+            else:
+                slices = zip(theta, x, strict=True)
+                dense = torch.stack(
+                    [torch.stack([derivative(v, r) for r in xs]) for v, xs in slices]
+                )
+        ones = theta.new_ones(len(x), 1, x.shape[1])
+        return self.forward(theta, x), [(dense.permute(0, 3, 2, 1), ones)]
 
     def module(self, theta: Tensor) -> nn.Module:
-        module = copy.deepcopy(self.template).to(theta)
+        with EXCLUSIVE:
+            module = copy.deepcopy(self.template).to(theta)
         module.load_state_dict(self.named(theta), strict=False)
         return module
 
@@ -187,9 +199,14 @@ def works(attempt: Callable[[], Any]) -> bool:
 @contextmanager
 def quiet_vmap() -> Iterator[None]:
     """Silence vmap's notice that it loops over an operation: the result is the same."""
-    with warnings.catch_warnings():
+    with EXCLUSIVE, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")
         yield
+
+
+def without_cudnn(x: Tensor) -> AbstractContextManager[Any]:
+    """cuDNN refuses to differentiate a recurrent layer in evaluation mode."""
+    return torch.backends.cudnn.flags(enabled=False) if x.is_cuda else nullcontext()
 
 
 def _reset(module: nn.Module) -> nn.Module:

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 
-from uqcompare.errors import InputError
-from uqcompare.networks.base import cast, seeded
+from uqcompare._support.errors import InputError
+from uqcompare._support.seeding import seeded
+from uqcompare.networks.base import cast
 
 Source = nn.Module | Callable[..., nn.Module]
 

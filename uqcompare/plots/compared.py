@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from uqcompare import metrics
-from uqcompare.comparison.text import TITLES
-from uqcompare.errors import check_choice
+from uqcompare._support.errors import check_choice
+from uqcompare.metrics.catalogue import METRICS
 from uqcompare.plots.style import GUIDE, axes, series
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def cost(result: "Comparison", *, ax: Axes | None = None) -> Axes:
 def shift(result: "Comparison", metric: str = "nll", *, ax: Axes | None = None) -> Axes:
     """Each method's mean score as noise on the inputs grows."""
     check_choice("metric under shift", metric, result.shift["metric"].unique())
-    ax = axes(ax, "Input noise (training standard deviations)", TITLES[metric])
+    ax = axes(ax, "Input noise (training standard deviations)", METRICS[metric].title)
     if metric == "coverage":
         ax.axhline(0.95, color=GUIDE, linewidth=1)
     means = (

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from uqcompare.arrays import as_column, as_floats, check_lengths
-from uqcompare.errors import InputError, check_choice
+from uqcompare._support.arrays import as_column, as_floats, check_lengths
+from uqcompare._support.errors import InputError, check_choice
 from uqcompare.metrics.inputs import as_continuous
 from uqcompare.plots.style import MAIN, SECOND, axes
 

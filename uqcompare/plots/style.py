@@ -47,7 +47,11 @@ def series(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
         i = names.index(label) if label in COLOURS else spare[others.index(label) % len(spare)]
         dashed = label in others and (others.index(label) >= len(spare) or names[i] in labels)
         styles[label] = {
-            "color": COLOURS[names[i]], "marker": MARKERS[i], "markersize": 4, "linewidth": 1.3,
-            "linestyle": "--" if dashed else "-", "label": literal(label),
-        }  # fmt: skip
+            "color": COLOURS[names[i]],
+            "marker": MARKERS[i % len(MARKERS)],
+            "markersize": 4,
+            "linewidth": 1.3,
+            "linestyle": "--" if dashed else "-",
+            "label": literal(label),
+        }
     return styles

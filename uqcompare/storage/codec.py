@@ -1,11 +1,11 @@
-"""Objects as safetensors arrays and a JSON tree. Reading builds only the listed classes."""
+"""Plain data as safetensors arrays and a JSON tree, under a checksum. It knows no class."""
 
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -13,38 +13,34 @@ import safetensors.torch
 import torch
 
 from uqcompare import __version__
-from uqcompare.errors import InputError
-from uqcompare.files import FilePath, write_atomically
-
-VERSION = 1
+from uqcompare._support.errors import InputError
+from uqcompare._support.files import FilePath, write_atomically
 
 
-class Kind(NamedTuple):
-    """How one class is stored: its named parts, and how to build it from them."""
+@dataclass
+class Record:
+    """One concept of the format: its tag, and its named parts."""
 
-    parts: Callable[[Any], dict[str, Any]]
-    build: Callable[..., Any]
-
-
-def by_fields(cls: type) -> Kind:
-    """Store a dataclass by its fields, with any public attributes that fitting added."""
-    assert is_dataclass(cls)
-    names = [field.name for field in fields(cls)]
-
-    def parts(value: Any) -> dict[str, Any]:
-        fitted = {n: v for n, v in vars(value).items() if n.endswith("_") and n[0] != "_"}
-        return {name: getattr(value, name) for name in names} | fitted
-
-    def build(**stored: Any) -> Any:
-        value = cls(**{name: part for name, part in stored.items() if not name.endswith("_")})
-        vars(value).update({n: v for n, v in stored.items() if n.endswith("_") and n[0] != "_"})
-        return value
-
-    return Kind(parts, build)
+    tag: str
+    parts: dict[str, Any]
 
 
-def write(path: FilePath, content: str, value: Any, kinds: dict[type, Kind]) -> None:
-    """Store a value atomically, marked as holding this kind of content."""
+def rebuilt(value: Any, change: Callable[[Record], Any]) -> Any:
+    """Replace every record in some plain data, the innermost first."""
+    match value:
+        case Record(tag, parts):
+            return change(Record(tag, rebuilt(parts, change)))
+        case dict():
+            return {key: rebuilt(item, change) for key, item in value.items()}
+        case list() | tuple():
+            return type(value)(rebuilt(item, change) for item in value)
+    return value
+
+
+def write(
+    path: FilePath, content: str, version: int, value: Any, record_of: Callable[[Any], Record]
+) -> None:
+    """Store a value. ``record_of`` is asked about whatever is not plain data."""
     arrays: dict[str, torch.Tensor] = {}
 
     def keep(array: torch.Tensor) -> str:
@@ -68,30 +64,23 @@ def write(path: FilePath, content: str, value: Any, kinds: dict[type, Kind]) -> 
             return {"tuple": [encode(item) for item in value]}
         if isinstance(value, dict):
             return {"dict": {key: encode(item) for key, item in value.items()}}
-        if type(value) not in kinds:
-            raise InputError(
-                f"A {type(value).__name__} cannot be saved, since that would take code."
-            )
-        parts = kinds[type(value)].parts(value)
-        return {"class": type(value).__name__, "parts": {n: encode(p) for n, p in parts.items()}}
+        record = record_of(value)
+        return {"tag": record.tag, "parts": {n: encode(part) for n, part in record.parts.items()}}
 
     tree = json.dumps(encode(value))
     metadata = {
         "format": f"uqcompare {content}",
-        "version": str(VERSION),
+        "version": str(version),
         "written_by": __version__,
         "tree": tree,
-        "sha256": _digest(tree, arrays),
+        "sha256": _digest(tree, arrays, version),
     }
     write_atomically(path, safetensors.torch.save(arrays, metadata))
 
 
-def read(
-    path: FilePath, content: str, kinds: dict[type, Kind], device: torch.device | str = "cpu"
-) -> Any:
-    """Read what :func:`write` stored."""
-    tree, arrays = _checked(path, content)
-    builders = {cls.__name__: kind.build for cls, kind in kinds.items()}
+def read(path: FilePath, content: str, newest: int, device: torch.device | str) -> tuple[int, Any]:
+    """The file's format version, and its plain data with a record for each concept."""
+    version, tree, arrays = _checked(path, content, newest)
 
     def decode(node: Any) -> Any:
         match node:
@@ -107,21 +96,16 @@ def read(
                 return tuple(decode(items))
             case {"dict": items}:
                 return {key: decode(item) for key, item in items.items()}
-            case {"class": name, "parts": parts}:
-                return builders[name](**{key: decode(part) for key, part in parts.items()})
+            case {"tag": tag, "parts": parts} | {"class": tag, "parts": parts}:  # or of version 1
+                return Record(tag, {key: decode(part) for key, part in parts.items()})
             case list():
                 return [decode(item) for item in node]
         return node
 
-    try:
-        return decode(json.loads(tree))
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        raise InputError(f"{path} is not a valid uqcompare {content}: {error!r}.") from error
+    return version, decode(json.loads(tree))
 
 
-def _checked(path: FilePath, content: str) -> tuple[str, dict[str, torch.Tensor]]:
+def _checked(path: FilePath, content: str, newest: int) -> tuple[int, str, dict[str, torch.Tensor]]:
     if not Path(path).is_file():
         raise InputError(f"There is no file {str(path)!r}. Check its name and folder.")
     try:
@@ -129,10 +113,11 @@ def _checked(path: FilePath, content: str) -> tuple[str, dict[str, torch.Tensor]
             metadata = file.metadata() or {}
             if metadata.get("format") != f"uqcompare {content}":
                 raise InputError(f"{path} is a safetensors file, but not a uqcompare {content}.")
-            if metadata.get("version") != str(VERSION):
+            version = int(metadata["version"])
+            if version > newest:
                 raise InputError(
-                    f"{path} has format version {metadata.get('version')}, newer than the "
-                    f"{VERSION} that uqcompare {__version__} reads. Upgrade uqcompare."
+                    f"{path} has format version {version}, newer than the {newest} that "
+                    f"uqcompare {__version__} reads. Upgrade uqcompare."
                 )
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
@@ -140,13 +125,16 @@ def _checked(path: FilePath, content: str) -> tuple[str, dict[str, torch.Tensor]
             f"{path} is truncated or not a uqcompare {content} ({error}). Copy or save it again."
         ) from error
     tree = metadata.get("tree", "")
-    if metadata.get("sha256") != _digest(tree, arrays):
+    if metadata.get("sha256") != _digest(tree, arrays, version):
         raise InputError(f"{path} is damaged: its checksum is wrong. Copy or save it again.")
-    return tree, arrays
+    return version, tree, arrays
 
 
-def _digest(tree: str, arrays: dict[str, torch.Tensor]) -> str:
+def _digest(tree: str, arrays: dict[str, torch.Tensor], version: int) -> str:
     digest = hashlib.sha256(tree.encode())
-    for key in sorted(arrays):
-        digest.update(arrays[key].reshape(-1).view(torch.uint8).numpy().data)
+    for key, array in sorted(arrays.items()):
+        if version > 1:
+            kind = str(array.dtype).removeprefix("torch.")
+            digest.update(json.dumps([key, kind, list(array.shape)]).encode())
+        digest.update(array.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

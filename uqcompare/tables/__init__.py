@@ -1,4 +1,4 @@
-"""Reading people's files, and encoding their columns for a network."""
+"""Reading people's files. All guessing about them stays in here."""
 
 import lazy_loader
 

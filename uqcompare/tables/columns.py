@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
-from uqcompare.arrays import Array
-from uqcompare.errors import InputError, check_choice, unknown
+from uqcompare._support.arrays import Array
+from uqcompare._support.errors import InputError, check_choice, unknown
+from uqcompare.data.features import mostly_numbers
 from uqcompare.tables import values
-from uqcompare.tables.features import mostly_numbers
 from uqcompare.tables.reader import Format, read_cells
 
 GAPS = ["", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat", "#n/a", "\\n"]

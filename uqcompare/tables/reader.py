@@ -18,8 +18,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from uqcompare import limits
-from uqcompare.errors import InputError, check_choice
+from uqcompare._support import limits
+from uqcompare._support.errors import InputError, check_choice
 
 T = TypeVar("T")
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]

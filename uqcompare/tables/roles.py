@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqcompare.errors import InputError, check_choice
-from uqcompare.files import FilePath
+from uqcompare._support.errors import InputError, check_choice
+from uqcompare._support.files import FilePath
+from uqcompare.data.targets import guess_task
 from uqcompare.tables.columns import GAPS, Table, folded, read_table
-from uqcompare.tables.targets import guess_task
 
 IDENTIFIER = re.compile(r"(.*[ .#-])?(id|uuid|key|index|row|no\.?|nr|number|#)|unnamed.*")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from uqcompare import limits
-from uqcompare.arrays import Array
+from uqcompare._support import limits
+from uqcompare._support.arrays import Array
+from uqcompare._support.errors import InputError
 from uqcompare.distributions import Categorical
-from uqcompare.errors import InputError
 from uqcompare.metrics.inputs import top_label
 
 OUTCOMES = [

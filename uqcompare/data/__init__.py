@@ -1,0 +1,1 @@
+"""Rows as models meet them: the record, its hold-outs, and the encoding of its features."""

@@ -1,0 +1,234 @@
+"""Turning a table of numbers, categories, dates and gaps into a network's scaled inputs."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+from sklearn.utils.validation import check_array
+
+from uqcompare._support import limits
+from uqcompare._support.arrays import Array, blocks, to_numpy
+from uqcompare._support.errors import InputError
+
+MOST_CATEGORIES = 100  # the commonest get an input each; the others are treated as unseen
+SECONDS = {"day": 86_400, "week": 604_800, "year": 31_556_952}
+
+
+def as_table(X: Any) -> pd.DataFrame | Array:
+    """Take a DataFrame as it is, and anything else as an array of numbers with rows first."""
+    if isinstance(X, pd.DataFrame):
+        if X.empty:
+            raise InputError(f"X is empty: its shape is {X.shape}. Pass some rows and columns.")
+        return X
+    if hasattr(X, "detach"):
+        X = to_numpy(X)
+    if type(X) is np.ndarray and X.ndim > 1 and X.size and X.dtype in (np.float64, np.float32):
+        return X
+    try:
+        return check_array(
+            X,
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+            allow_nd=True,
+            input_name="X",
+        )
+    except ValueError as error:
+        hint = " Pass a DataFrame to use categories." if "string" in str(error) else ""
+        raise InputError(f"{error}{hint}") from error
+
+
+def by_name(table: Any, wanted: list[str] | None) -> Any:
+    """Put a DataFrame's columns in the order of the wanted names. Anything else stays as it is."""
+    if wanted is None or not isinstance(table, pd.DataFrame) or list(table.columns) == wanted:
+        return table
+    table = table.set_axis(_names(table), axis=1)
+    if missing := [name for name in wanted if name not in table.columns]:
+        raise InputError(f"The model needs the columns {missing}, which these rows lack. Add them.")
+    return table[wanted]
+
+
+@dataclass
+class Encoder:
+    """What was learnt about the columns from the training rows, and from no others.
+
+    Numbers are standardised; a gap becomes the mean, with a flag if training rows had gaps too.
+    A date becomes a trend and its phases in the day, week and year. A category gets one input for
+    each value, and an unseen value sets none of them.
+    """
+
+    names: list[str] | None
+    """The columns of a DataFrame; None for an array."""
+    kinds: list[str]
+    categories: dict[str, list[str | None]]
+    periods: dict[str, list[int]]
+    centre: Array
+    inverse_scale: Array
+    """0 for a column that was constant, so that no untrained weight ever sees it vary."""
+    flagged: Array
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame | Array) -> Self:
+        limits.check_table_size(*table.shape)
+        empty = np.empty(0)
+        encoder = cls(None, ["number"] * table.shape[1], {}, {}, empty, empty, empty)
+        if isinstance(table, pd.DataFrame):
+            encoder._learn_columns(table)
+        numbers = encoder._numbers(table)
+        gaps = np.isnan(numbers)
+        present = np.maximum(len(numbers) - gaps.sum(axis=0), 1)
+        encoder.centre = np.sum(numbers, axis=0, where=~gaps, dtype=np.float64) / present
+        scale = np.sqrt(np.sum((numbers - encoder.centre) ** 2, axis=0, where=~gaps) / present)
+        varies = np.fmax.reduce(numbers, axis=0) > np.fmin.reduce(numbers, axis=0)
+        encoder.inverse_scale = np.divide(1, scale, where=varies, out=np.zeros_like(scale))
+        encoder.flagged = np.flatnonzero(gaps.any(axis=0))
+        limits.check_table_size(len(table), encoder.width)
+        return encoder
+
+    @property
+    def width(self) -> int:
+        """How many inputs the network gets."""
+        return len(self.centre) + len(self.flagged) + sum(map(len, self.categories.values()))
+
+    def transform(self, table: pd.DataFrame | Array) -> Array:
+        """Encode rows as float32. A DataFrame's columns are matched by name."""
+        table = self._aligned(table)
+        numbers = self._numbers(table)
+        encoded = np.zeros((len(table), self.width), np.float32)
+        count = len(self.centre)
+        for rows in blocks(len(table), count):
+            scaled = np.clip((numbers[rows] - self.centre) * self.inverse_scale, -1e12, 1e12)
+            encoded[rows, :count] = np.where(np.isnan(scaled), 0, scaled)
+        encoded[:, count : count + len(self.flagged)] = np.isnan(numbers[:, self.flagged])
+        start = count + len(self.flagged)
+        for name, known in self.categories.items():
+            codes, labels = _labelled(table[name])
+            place = {label: i for i, label in enumerate(known)}
+            column = np.array([place.get(label, -1) for label in labels])[codes]
+            seen = np.flatnonzero(column >= 0)
+            encoded[seen, start + column[seen]] = 1
+            start += len(known)
+        return encoded
+
+    def _learn_columns(self, table: pd.DataFrame) -> None:
+        self.names = _names(table)
+        self.kinds = [_kind(column) for _, column in table.items()]
+        for name, kind, (_, column) in zip(self.names, self.kinds, table.items(), strict=True):
+            if kind == "category":
+                codes, labels = _labelled(column)
+                limits.check_limit(
+                    len(labels),
+                    limits.CATEGORIES,
+                    f"categories in {name!r}",
+                    "Leave that column out.",
+                )
+                counts = np.bincount(codes, minlength=len(labels))
+                ranked = sorted(zip(-counts, labels, strict=True), key=lambda c: (c[0], c[1] or ""))
+                self.categories[name] = [label for _, label in ranked[:MOST_CATEGORIES]]
+            elif kind == "date":
+                seconds = pd.Series(_seconds(column)).dropna()
+                # A phase is an input only if it varies and the training rows span a whole period.
+                self.periods[name] = [
+                    period
+                    for period in SECONDS.values()
+                    if seconds.max() - seconds.min() > 0.95 * period
+                    and (seconds % period).nunique() > 1
+                ]
+
+    def _aligned(self, table: pd.DataFrame | Array) -> Any:
+        if isinstance(table, pd.DataFrame) and self.names is not None:
+            return by_name(table, self.names)
+        if table.ndim != 2 or table.shape[1] != len(self.kinds):
+            raise InputError(
+                f"X has shape {table.shape}, but the training rows had {len(self.kinds)} columns."
+            )
+        return pd.DataFrame(table, columns=self.names) if set(self.kinds) != {"number"} else table
+
+    def _numbers(self, table: pd.DataFrame | Array) -> Array:
+        """The number and date columns as floats, with NaN for gaps."""
+        if not isinstance(table, pd.DataFrame):
+            numbers, sources = table, list(range(table.shape[1]))
+        elif set(self.kinds) == {"number"} and all(t.kind in "fiub" for t in table.dtypes):
+            numbers, sources = table.to_numpy(np.float64, na_value=np.nan), table.columns
+        else:
+            columns, sources = [], []
+            for kind, (name, column) in zip(self.kinds, table.items(), strict=True):
+                if kind == "number":
+                    columns.append(_floats(column))
+                elif kind == "date":
+                    seconds = _seconds(column)
+                    angles = [2 * np.pi * (seconds % p) / p for p in self.periods[str(name)]]
+                    columns += [seconds, *map(np.sin, angles), *map(np.cos, angles)]
+                sources += [name] * (len(columns) - len(sources))
+            numbers = np.reshape(columns, (len(columns), len(table))).T
+        if np.isinf(numbers).any():
+            row, column = np.argwhere(np.isinf(numbers))[0]
+            raise InputError(
+                f"X holds infinity in column {sources[column]!r}, row {row} (counting from 0). "
+                "Replace it with a number, or with NaN for a gap."
+            )
+        return numbers
+
+
+def _names(table: pd.DataFrame) -> list[str]:
+    names = [str(name) for name in table.columns]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"Two columns are named {twice!r}. Rename or drop one.")
+    return names
+
+
+def _kind(column: pd.Series) -> str:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "category"
+    if types.is_numeric_dtype(column) or types.is_timedelta64_dtype(column):
+        return "number"
+    if types.infer_dtype(column) in ("datetime64", "datetime", "date"):
+        return "date"
+    counts = column.value_counts()
+    is_number = pd.to_numeric(counts.index.to_series(), errors="coerce").notna().to_numpy()
+    return "number" if mostly_numbers(is_number, counts.to_numpy()) else "category"
+
+
+def mostly_numbers(is_number: Array, rows: Array) -> bool:
+    """Is this a column of numbers, given which distinct values are and how many rows have each?"""
+    numbers, words = is_number.sum(), (~is_number).sum()
+    by_rows = numbers >= 2 and rows[is_number].sum() >= 0.9 * rows.sum()
+    return bool(words == 0 or by_rows or numbers >= max(5, 2 * words))
+
+
+def _floats(column: pd.Series) -> Array:
+    if types.is_timedelta64_dtype(column):
+        column = column.dt.total_seconds()
+    if types.is_complex_dtype(column):
+        raise InputError(f"Column {column.name!r} is complex. Split it into two real columns.")
+    parsed = pd.to_numeric(column, errors="coerce")
+    stray = (parsed.isna() & column.notna()).to_numpy()
+    if stray.any():
+        raise InputError(
+            f"Column {column.name!r} holds numbers, but row {stray.argmax()} (counting from 0) has "
+            f"{column.iloc[stray.argmax()]!r}. Mend that value or make it NaN; if the column is "
+            "a category, say so with .astype('category')."
+        )
+    return parsed.to_numpy(np.float64, na_value=np.nan)
+
+
+def _seconds(column: pd.Series) -> Array:
+    try:
+        moments = pd.to_datetime(column, format="ISO8601")
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"Column {column.name!r} should hold dates. Convert it with pd.to_datetime."
+        ) from error
+    local = moments.dt.tz_localize(None)
+    return (local - pd.Timestamp(0)).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+
+
+def _labelled(column: pd.Series) -> tuple[Array, list[str | None]]:
+    """Number a column's values, and spell each so that 1, 1.0 and "1" agree; a gap is None."""
+    codes, values = pd.factorize(column, use_na_sentinel=False)
+    return codes, [
+        None if pd.isna(v) else str(int(v) if isinstance(v, float) and v.is_integer() else v)
+        for v in values.tolist()
+    ]

@@ -1,0 +1,83 @@
+"""The arithmetic of weighted sums of normals, one sum for each of many numbers."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import log_ndtr, logsumexp, ndtr, ndtri_exp
+
+from uqcompare._support.arrays import Array
+from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI
+from uqcompare.distributions.normal import folded_mean
+
+NODES = 96  # of the quadrature that takes over from a sum over more pairs than that per component
+
+
+class Components(NamedTuple):
+    """Arrays (components, numbers). Each column of weights sums to 1."""
+
+    weights: Array
+    means: Array
+    stds: Array
+
+    def take(self, numbers: Array) -> Self:
+        everyone = len(numbers) == self.means.shape[1]
+        return self if everyone else type(self)(*(part[:, numbers] for part in self))
+
+    def cdf(self, y: Array) -> Array:
+        return self._sum(ndtr((y - self.means) / self.stds))
+
+    def to_score(self, y: Array) -> Array:
+        z = (y - self.means) / self.stds
+        # Summing whichever tail is the smaller one keeps the precision.
+        side = np.where(self._sum(np.sign(z)) > 0, -1.0, 1.0)
+        tail = self._sum(ndtr(side * z))
+        logs = np.log(np.maximum(tail, 1e-300))
+        if (far := tail < 1e-290).any():
+            logs[far] = logsumexp(log_ndtr((side * z)[:, far]), 0, self.weights[:, far])
+        return side * ndtri_exp(logs)
+
+    def from_score(self, z: Array) -> Array:
+        """Search between the components' own quantiles."""
+        from scipy.optimize.elementwise import find_root
+
+        own = self.means + self.stds * z
+        margin = 1e-6 * self.stds.max(axis=0) + 4 * np.spacing(np.abs(own).max(axis=0))
+        return find_root(
+            lambda y, numbers: self.take(numbers).to_score(y) - z[numbers],
+            (own.min(axis=0) - margin, own.max(axis=0) + margin),
+            args=(np.arange(len(z)),),
+            tolerances={"fatol": 1e-11},
+        ).x
+
+    def log_prob(self, y: Array) -> Array:
+        logs = -0.5 * ((y - self.means) / self.stds) ** 2 - np.log(self.stds)
+        return logsumexp(logs, 0, self.weights) - LOG_ROOT_TWO_PI
+
+    def absolute_error(self, y: Array) -> Array:
+        return self._sum(folded_mean(y - self.means, self.stds))
+
+    def mean_difference(self) -> Array:
+        if len(self.means) > NODES:
+            return self._mean_difference_by_quadrature()
+        total, variances = self._sum(self.weights * self.stds) * 2 / np.sqrt(np.pi), self.stds**2
+        for i in range(1, len(self.means)):
+            apart = folded_mean(
+                self.means[:i] - self.means[i], np.sqrt(variances[:i] + variances[i])
+            )
+            total += 2 * self.weights[i] * np.einsum("jn,jn->n", self.weights[:i], apart)
+        return total
+
+    def _mean_difference_by_quadrature(self) -> Array:
+        """2 ∫ F (1 - F) dy, by the trapezoid rule on nodes that thin out toward the tails."""
+        centre = self._sum(self.means)
+        offsets = np.abs(self.means - centre)
+        scale = self._sum(offsets) + np.exp(self._sum(np.log(self.stds)))
+        reach = np.arcsinh((offsets + 6 * self.stds).max(axis=0) / scale)
+        total = np.zeros_like(centre)
+        for node in np.linspace(-reach, reach, NODES):
+            below = self.cdf(centre + scale * np.sinh(node))
+            total += below * (1 - below) * np.cosh(node)
+        return 2 * total * scale * 2 * reach / (NODES - 1)
+
+    def _sum(self, values: Array) -> Array:
+        return np.einsum("jn,jn->n", self.weights, values)

@@ -1,0 +1,5 @@
+"""What users fit and call: the scikit-learn estimators, ``from_trained`` and the Fisher checks."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,347 @@
+"""``Regressor`` and ``Classifier``: every method as a scikit-learn estimator."""
+
+import numbers
+import warnings
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.utils import Tags
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, RandomSampler
+
+from uqcompare import methods, storage
+from uqcompare._support.arrays import Array, to_numpy
+from uqcompare._support.errors import InputError
+from uqcompare._support.files import FilePath
+from uqcompare._support.seeding import resolve_seed
+from uqcompare.calibration import Calibrator
+from uqcompare.data.batches import loader_batches
+from uqcompare.data.features import as_table, by_name
+from uqcompare.data.rows import Rows
+from uqcompare.data.targets import class_labels, regression_targets
+from uqcompare.distributions import Categorical, Continuous
+from uqcompare.estimators.fitting import TrainingSet, fit_together
+from uqcompare.estimators.inputs import resolve_device, to_inputs
+from uqcompare.estimators.options import Options
+from uqcompare.likelihoods.targets import Labels
+from uqcompare.methods.fitted import Fitted
+from uqcompare.methods.propagated import Propagated
+from uqcompare.networks.mlp import MLP
+from uqcompare.training.settings import Training
+
+
+class Estimator(BaseEstimator):
+    """What regression and classification share.
+
+    X may be an array, a tensor, or a DataFrame with categories, dates and gaps. Tables are scaled
+    by their training rows. Rows with more axes (images, sequences) go to your own network as they
+    are.
+
+    Args:
+        method: A method's name, or its settings object, such as ``uq.DeepEnsemble(members=10)``.
+        network: A ``uq.MLP`` (by default, 50 hidden units), an ``nn.Module`` to use as the
+            architecture, or a factory ``lambda inputs, outputs: module``. A module is copied and
+            given fresh weights; its frozen layers stay as they are.
+        likelihood: For regression, ``"gaussian"`` (one noise level), ``"heteroscedastic"`` (a
+            variance head) or ``"student"`` (a scale head with heavy tails). ``"auto"`` is the
+            method's own.
+        training: A ``uq.Training``. What it leaves out is the method's own.
+        calibrator: A calibrator or its name. It is fitted on a fifth of the rows, which the
+            network then does not see.
+        device: Where torch runs.
+        random_state: Seeds the fit. Prediction is never random.
+    """
+
+    _task: ClassVar[str]
+
+    def __init__(
+        self,
+        method: Any = "fisher",
+        *,
+        network: Any = None,
+        likelihood: str = "auto",
+        training: Training | None = None,
+        calibrator: Any = None,
+        device: str = "cpu",
+        random_state: Any = None,
+    ) -> None:
+        self.method = method
+        self.network = network
+        self.likelihood = likelihood
+        self.training = training
+        self.calibrator = calibrator
+        self.device = device
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = self._task == "regression"
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``method__members`` and the like also work on a name or a default."""
+        for group, default in (("method", None), ("network", MLP), ("training", Training)):
+            if any(key.startswith(f"{group}__") for key in params):
+                value = params.get(group, getattr(self, group))
+                fresh = methods.resolve(value) if default is None else value or default()
+                params[group] = clone(fresh)
+        return super().set_params(**params)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Self:
+        """Train on these rows. Exact copies of a row count as one row of more weight.
+
+        Args:
+            X: The features.
+            y: The target.
+            sample_weight: How much each row matters beside the others; 0 leaves it out. Weights
+                are relative, so they cannot make a model surer.
+            groups: Each row's group, such as its patient, if the model will meet new groups. Rows
+                are then held out by whole groups.
+            time: Each row's date or number in time, if the model will meet later rows. The
+                latest are then the ones held out.
+
+        The last three may also name a column of X, which stays a feature.
+        """
+        options, classes = Options.of(self), self._task == "classification"
+        if isinstance(X, DataLoader):
+            raise InputError("fit takes all rows at once. Only from_trained takes a DataLoader.")
+        table = as_table(X)
+        targets = class_labels(y) if classes else regression_targets(y)
+        if classes and to_numpy(y).ndim == 2:
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        rows = Rows.checked(table, targets, sample_weight, groups, time)
+        training_set = TrainingSet(rows, resolve_seed(self.random_state))
+        return self.adopt(fit_together(options, [training_set])[0])
+
+    def adopt(self, fitted: Fitted) -> Self:
+        """Become the estimator of a model that was fitted or loaded elsewhere.
+
+        :meta private:
+        """
+        self.__dict__.pop("feature_names_in_", None)
+        self.fitted_ = fitted
+        self.n_features_in_ = fitted.row_shape[0] if fitted.row_shape else 1
+        if fitted.encoder is not None and fitted.encoder.names is not None:
+            self.feature_names_in_ = np.array(fitted.encoder.names, dtype=object)
+        if isinstance(fitted.target, Labels):
+            self.classes_ = fitted.target.classes
+        return self
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted model to one file, which ``uq.load`` reads."""
+        settings = self.get_params(deep=False)
+        del settings["device"]
+        if not isinstance(settings["network"], MLP):
+            settings["network"] = None
+        if not isinstance(settings["random_state"], numbers.Integral):
+            settings["random_state"] = None
+        if isinstance(settings["calibrator"], Calibrator):
+            settings["calibrator"] = replace(settings["calibrator"])
+        storage.write(path, "model", {"settings": settings, "fitted": self._fitted})
+
+    @property
+    def likelihood_(self) -> str:
+        """The name of the likelihood that the model was fitted with."""
+        return self._fitted.likelihood
+
+    @property
+    def networks_(self) -> list[nn.Module]:
+        """Copies of the trained networks. They map :meth:`encode`'s inputs to scaled targets."""
+        return self._fitted.predictor.networks()
+
+    @property
+    def network_(self) -> nn.Module:
+        """A copy of the trained network; of an ensemble, the first."""
+        return self.networks_[0]
+
+    @property
+    def calibrator_(self) -> Any:
+        """The fitted calibrator, or None."""
+        return self._fitted.calibrator
+
+    def encode(self, X: Any) -> Tensor:
+        """The inputs that the network gets for these rows."""
+        fitted, device = self._fitted, resolve_device(self.device)
+        if isinstance(X, DataLoader):
+            if X.drop_last or isinstance(X.sampler, RandomSampler):
+                raise InputError(
+                    "This DataLoader shuffles or drops rows. Predict from one that does not."
+                )
+            return torch.cat([self.encode(batch[0]) for batch in loader_batches(X)])
+        if fitted.encoder is not None:
+            table = as_table(X)
+            named = hasattr(table, "columns") and fitted.encoder.names is not None
+            if not named and table.shape[1] != self.n_features_in_:
+                raise InputError(
+                    f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input. Pass the columns it was fitted on."
+                )
+            return to_inputs(fitted.encoder, table, device)
+        x = to_inputs(None, by_name(X, fitted.names), device, fitted.tokens)
+        if x.ndim != len(fitted.row_shape) + 1:
+            raise InputError(
+                f"X has shape {tuple(x.shape)}, but each training row had shape "
+                f"{tuple(fitted.row_shape)}. Put the rows on the first axis, even if there is one."
+            )
+        return x
+
+    @torch.inference_mode(False)
+    def _predict(self, X: Any) -> Any:
+        x = self.encode(X)
+        try:
+            return self._fitted.predict(x)
+        except RuntimeError as error:
+            if list(x.shape[1:]) == self._fitted.row_shape or self._fitted.encoder:
+                raise
+            raise InputError(
+                f"The network cannot take rows of shape {tuple(x.shape[1:])}; the training rows "
+                f"had shape {tuple(self._fitted.row_shape)}. Pass rows like those."
+            ) from error
+
+    @property
+    def _fitted(self) -> Fitted:
+        if "fitted_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self.fitted_
+
+    @property
+    def _fisher(self) -> Propagated:
+        predictor = self._fitted.predictor
+        if not isinstance(predictor, Propagated):
+            raise AttributeError("Only a model fitted with method='fisher' has this.")
+        return predictor
+
+    def parameter_covariance(self) -> Array:
+        """Fisher only: Σ, in the order of ``network_.parameters()``.
+
+        Frozen parameters are left out, as are all but the last layer's under that structure.
+        """
+        return to_numpy(self._fisher.parameter_covariance())
+
+    def output_covariance(self, X: Any) -> Array:
+        """Fisher only: j Σ jᵀ for the network's own outputs or logits, a matrix for each row."""
+        return to_numpy(self._fisher.moments(self.encode(X), joint=True)[1])
+
+    def output_variance(self, X: Any) -> Array:
+        """Fisher only: the diagonal of :meth:`output_covariance`, which suits a wide head."""
+        return to_numpy(self._fisher.moments(self.encode(X), joint=False)[1])
+
+    def leverage(self, X: Any) -> Array:
+        """Fisher only: each row's epistemic variance in units of the noise variance.
+
+        No training row exceeds 1 under the exact model covariance. It is infinite where the
+        pseudo-inverse meets a direction that the training rows never informed.
+        """
+        return to_numpy(self._fisher.leverage(self.encode(X)))
+
+    def uninformed(self, X: Any) -> Array:
+        """Fisher only: flag rows that leave the directions which the training rows informed.
+
+        Such a row has more :meth:`leverage` than any training row would have if it were left out
+        (of 256 evenly spaced ones, if there were more). That is where the linearisation is apt to
+        be too narrow.
+        """
+        return self.leverage(X) > self._fisher.usual_leverage * (1 + 1e-6)
+
+    @property
+    def structure_(self) -> str:
+        """The form that a Fisher model's curvature was given."""
+        return self._fisher.estimate.structure
+
+    @property
+    def prior_precision_(self) -> float | Array:
+        """A Fisher model's A, as one number or one for each parameter."""
+        prior = self._fisher.estimate.prior
+        return to_numpy(prior) if prior.ndim else float(prior)
+
+
+class Regressor(RegressorMixin, Estimator):
+    """A network that predicts one or many numbers, with their uncertainty.
+
+    The arguments are those of :class:`uqcompare.estimators.Estimator`.
+
+    Examples:
+        >>> import uqcompare as uq
+        >>> X, y = uq.datasets.load("yacht")
+        >>> model = uq.Regressor("fisher", random_state=0).fit(X, y)
+        >>> lower, upper = model.predict_distribution(X[:3]).interval(0.95)
+        >>> lower.shape
+        (3,)
+    """
+
+    _task = "regression"
+
+    def predict_distribution(self, X: Any) -> Continuous:
+        """The predictive distribution of each row, in the target's own units."""
+        return self._predict(X)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean; with ``return_std``, also the standard deviation."""
+        p = self.predict_distribution(X)
+        return (p.mean, p.std) if return_std else p.mean
+
+    @property
+    def noise_variance_(self) -> float | Array:
+        """A Fisher model's λ, in the target's units, if it has one noise level."""
+        fisher = self._fisher
+        noise = fisher.likelihood.noise_variance(fisher.estimate.noise, self._fitted.target)
+        return noise if noise.size > 1 else noise.item()
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """A network that predicts class probabilities, with their uncertainty.
+
+    The arguments are those of :class:`uqcompare.estimators.Estimator`.
+
+    Examples:
+        >>> import uqcompare as uq
+        >>> X, y = uq.datasets.load("penguins")
+        >>> model = uq.Classifier("deep_ensemble", random_state=0).fit(X, y)
+        >>> model.predict(X[:1]).tolist()
+        ['Adelie']
+    """
+
+    _task = "classification"
+
+    def predict_distribution(self, X: Any) -> Categorical:
+        """The class probabilities of each row, with their entropies."""
+        return self._predict(X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probabilities, with columns in the order of ``classes_``."""
+        return self.predict_distribution(X).probs
+
+    def predict(self, X: Any) -> Array:
+        """The most probable label."""
+        return self.predict_distribution(X).mode
+
+
+def load(path: FilePath, network: Any = None, device: Any = "cpu") -> Any:
+    """Read a model that ``model.save`` wrote. No code in the file is run.
+
+    Args:
+        path: The file.
+        network: Needed if the model was built on a module of your own other than a plain
+            ``nn.Sequential`` of dense layers: a module of that architecture or its factory (a list,
+            if an ensemble's members differ). The saved weights go into a copy of it.
+        device: Where the model will run.
+
+    Returns:
+        A fitted ``Regressor`` or ``Classifier``.
+    """
+    place = resolve_device(device)
+    several = isinstance(network, list | tuple)
+    stored = storage.read(path, "model", network if several else [network], place)
+    fitted, settings = stored["fitted"], stored["settings"]
+    if network is not None and not several:
+        settings["network"] = network
+    estimator = Classifier if isinstance(fitted.target, Labels) else Regressor
+    return estimator(**settings, device=str(place)).adopt(fitted)

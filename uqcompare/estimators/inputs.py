@@ -1,0 +1,46 @@
+"""Turning what users pass into tensors on a device."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from uqcompare._support.arrays import check_finite
+from uqcompare._support.errors import InputError
+from uqcompare.data.features import Encoder
+
+
+def to_inputs(
+    encoder: Encoder | None, X: Any, device: torch.device, tokens: bool = False
+) -> Tensor:
+    """Encode rows, or with no encoder check them and pass them on as they are."""
+    if encoder is not None:
+        return torch.from_numpy(encoder.transform(X)).to(device)
+    if isinstance(X, Dataset):
+        raise InputError("X is a torch Dataset. Wrap it in a DataLoader.")
+    if not isinstance(X, Tensor):
+        array = np.asarray(X)
+        if array.dtype.kind not in "fiub":
+            raise InputError("This network takes X as it is, so X must hold only numbers.")
+        X = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if X.ndim == 0 or len(X) == 0:
+        raise InputError(f"X has shape {tuple(X.shape)}. Pass at least one row.")
+    if not X.sum().isfinite():
+        check_finite(X.detach().double().cpu().numpy(), "X")
+    dtype = X.dtype if tokens or X.is_floating_point() else torch.float64
+    return X.detach().to(device, dtype, copy=X.is_inference())
+
+
+@cache
+def resolve_device(name: Any) -> torch.device:
+    """Check that a device exists here."""
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(
+            f"The device {name!r} cannot be used here ({str(error).splitlines()[0]}). "
+            "Use device='cpu', or install a build of torch that supports it."
+        ) from error

@@ -1,0 +1,45 @@
+"""The one list of metrics, from which searches, comparisons, tables and ``score`` take theirs."""
+
+from typing import NamedTuple
+
+REGRESSION, CLASSES = ("regression",), ("classification",)
+
+
+class Metric(NamedTuple):
+    """What is known of a function in ``uq.metrics`` besides how to compute it."""
+
+    title: str
+    tasks: tuple[str, ...]
+    better: str | None
+    """``"lower"`` or ``"higher"``; None if there is no such order."""
+    uses: str = ""
+    """Where it shows: ``compare``'s table, its ``shift`` curves, its ``rank``ing, or ``score``."""
+
+
+METRICS = {
+    "nll": Metric("NLL", REGRESSION + CLASSES, "lower", "compare shift rank score"),
+    "rmse": Metric("RMSE", REGRESSION, "lower", "compare shift score"),
+    "mae": Metric("MAE", REGRESSION, "lower"),
+    "crps": Metric("CRPS", REGRESSION, "lower", "compare rank score"),
+    "pinball": Metric("pinball loss", REGRESSION, "lower"),
+    "coverage": Metric("95% coverage", REGRESSION, None, "compare shift score"),
+    "width": Metric("95% width", REGRESSION, None, "compare score"),
+    "interval_score": Metric("interval score", REGRESSION, "lower", "score"),
+    "calibration_error": Metric("calibration error", REGRESSION, "lower"),
+    "ence": Metric("ENCE", REGRESSION, "lower"),
+    "accuracy": Metric("accuracy", CLASSES, "higher", "compare shift rank score"),
+    "brier": Metric("Brier", CLASSES, "lower", "compare rank score"),
+    "ece": Metric("ECE", CLASSES, "lower", "compare shift"),
+    "mce": Metric("MCE", CLASSES, "lower"),
+    "classwise_ece": Metric("class-wise ECE", CLASSES, "lower"),
+    "avu": Metric("AvU", CLASSES, "higher"),
+    "avu_auc": Metric("area under AvU", CLASSES, "higher"),
+    "error_auroc": Metric("error AUROC", CLASSES, "higher"),
+    "auroc": Metric("unfamiliar AUROC", (), None),
+    "fpr_at_95": Metric("unfamiliar FPR95", (), None),
+}
+
+
+def names(task: str, use: str) -> list[str]:
+    """The metrics of a task that have this use."""
+    return [n for n, metric in METRICS.items() if task in metric.tasks and use in metric.uses]

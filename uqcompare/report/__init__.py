@@ -1,0 +1,1 @@
+"""Results for people to read: text, LaTeX, tables of predictions and the HTML page."""

@@ -1,0 +1,35 @@
+"""Adam on a cosine schedule."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from uqcompare.training.loop import StepRule
+from uqcompare.training.stochastic import BatchGradients
+
+ROUNDS = 40  # they are shorter at the start
+WARM_UP = 0.02  # the share of the steps over which the step size rises
+MOMENTUM, SQUARES = 0.9, 0.99
+
+
+class Adam(StepRule):
+    """The update, written out: ``torch.optim`` spends longer per call than a small step takes."""
+
+    def __init__(self, source: BatchGradients, peak: float) -> None:
+        self.source, self.peak = source, peak
+        ends = sorted({math.ceil(source.steps * (i / ROUNDS) ** 2) for i in range(ROUNDS + 1)})
+        self.rounds = [range(*pair) for pair in pairwise(ends)]
+        self._mean, self._square = torch.zeros_like(source.theta), torch.zeros_like(source.theta)
+
+    def iterates(self, steps: range) -> Iterator[Tensor]:
+        theta, total = self.source.theta, self.source.steps
+        for taken, gradient in enumerate(self.source.gradients(steps), steps.start + 1):
+            rate = self.peak * min(1, taken / (WARM_UP * total))
+            rate *= (1 + math.cos(math.pi * (taken - 1) / total)) / 2
+            rate *= math.sqrt(1 - SQUARES**taken) / (1 - MOMENTUM**taken)
+            self._mean.lerp_(gradient, 1 - MOMENTUM)
+            self._square.lerp_(gradient.square_().add_(1e-16), 1 - SQUARES)
+            yield theta.addcdiv_(self._mean, torch.sqrt(self._square, out=gradient), value=-rate)

@@ -1,0 +1,47 @@
+"""Which iterates training keeps."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from uqcompare.training.loop import Collector
+from uqcompare.training.objective import Objective
+
+PATIENCE = 0.4  # the share of all steps without a better held-out loss that stops a slice
+
+
+class Last(Collector):
+    """Where the steps ended."""
+
+    def collect(self, iterates: Iterator[Tensor], share: float) -> bool:
+        *_, self.result = iterates
+        return False
+
+
+class EarlyStopping(Collector):
+    """Each slice's best average over a round, on its held-out rows. A diverged slice holds NaN.
+
+    A slice that has stopped never changes again, so it does not depend on other problems.
+    """
+
+    def __init__(self, objective: Objective, like: Tensor) -> None:
+        self.objective, self.result = objective, torch.full_like(like, torch.nan)
+        self._loss = like.new_full((len(like),), torch.inf)
+        self._waited = torch.zeros_like(self._loss)
+
+    def collect(self, iterates: Iterator[Tensor], share: float) -> bool:
+        final, average, count = self.objective.final, torch.zeros_like(self.result), 0
+        for theta in iterates:
+            average += theta
+            count += 1
+        if not final:
+            return False
+        average /= count
+        loss = self.objective.assess(average)[0].to(self._loss)
+        folds = self.objective.data.folds
+        loss = loss.view(-1, folds).mean(dim=1).repeat_interleave(folds)
+        better = (loss < self._loss) & (self._waited < PATIENCE)
+        self.result[better], self._loss[better] = average[better], loss[better]
+        self._waited = torch.where(better, 0, self._waited + share)
+        return bool((self._waited >= PATIENCE).all())
