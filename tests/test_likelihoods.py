@@ -47,7 +47,8 @@ def test_the_curvature_is_the_variance_of_the_gradient_under_the_prediction(name
     identity = torch.eye(likelihood.width).double()[None, None]
     root = likelihood.whiten(outputs[:, :1], noise, identity)[0, 0]
     root, slopes = root / root.norm(dim=0), slopes / root.norm(dim=0)
-    torch.testing.assert_close(root.T @ root, slopes.T @ slopes / len(p), rtol=0, atol=0.03)
+    excess = torch.linalg.eigvalsh(root.T @ root - slopes.T @ slopes / len(p))
+    assert excess.min() > -0.03 and (excess.max() < 0.03 or name == "mixture")  # an upper bound
     if likelihood.noisy:
         squares = likelihood.residuals(outputs, y, noise).square().mean()
         assert squares.item() == pytest.approx(1, abs=0.02)

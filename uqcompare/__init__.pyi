@@ -15,6 +15,7 @@ from .distributions import Continuous as Continuous
 from .distributions import Mixture as Mixture
 from .distributions import Normal as Normal
 from .distributions import Quantiles as Quantiles
+from .distributions import Warped as Warped
 from .estimators import Classifier as Classifier
 from .estimators import Regressor as Regressor
 from .estimators.estimator import load as load
@@ -32,6 +33,7 @@ from .methods import MCDropout as MCDropout
 from .methods import Quantile as Quantile
 from .methods import Variational as Variational
 from .networks.mlp import MLP as MLP
+from .networks.table import TableNet as TableNet
 from .training.settings import Training as Training
 
 __version__: str

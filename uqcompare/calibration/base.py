@@ -1,5 +1,6 @@
 """What every calibrator has."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -14,6 +15,8 @@ class Calibrator(ABC):
     """Settings as dataclass fields; what ``fit`` learns, in attributes that end in ``_``."""
 
     tasks: ClassVar[tuple[str, ...]] = ("regression", "classification")
+    on_latent_scale: ClassVar[bool] = True
+    """Whether it adjusts a warped prediction before the warp, which then keeps its bounds."""
 
     def check(self) -> None:  # noqa: B027
         """Refuse settings that make no sense."""
@@ -22,13 +25,16 @@ class Calibrator(ABC):
         """Learn from a distribution or class probabilities ``p``, and the outcomes ``y``."""
         self.check()
         p = self._convert(p)
-        self._fit(p, y)
+        self._fit(*(p.unwarped(y) if self.on_latent_scale and hasattr(p, "latent") else (p, y)))
         self.layout_ = _layout(p)
         return self
 
     def transform(self, p: Any) -> Any:
         """Calibrate new predictions, and return them as a distribution."""
-        return self._transform(self._like_fitted(p))
+        p = self._like_fitted(p)
+        if self.on_latent_scale and hasattr(p, "latent"):
+            return p.around(self._transform(p.latent))
+        return self._transform(p)
 
     @abstractmethod
     def _fit(self, p: Any, y: Any) -> None: ...
@@ -56,4 +62,4 @@ class Calibrator(ABC):
 def _layout(p: Any) -> str:
     if isinstance(p, Categorical):
         return f"{len(p.classes)} classes"
-    return f"{p.mean[0].size} regression outputs"
+    return f"{math.prod(p.shape[1:])} regression outputs"

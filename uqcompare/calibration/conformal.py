@@ -10,7 +10,8 @@ import numpy as np
 from uqcompare._support.arrays import Array, match_shape
 from uqcompare._support.errors import InputError, check_choice, check_range
 from uqcompare.calibration.base import Calibrator
-from uqcompare.distributions import Categorical, Continuous, Quantiles
+from uqcompare.distributions import Categorical, Continuous, Quantiles, Warped
+from uqcompare.distributions.continuous import Wrapper
 from uqcompare.metrics.inputs import as_categorical, as_continuous
 
 
@@ -25,7 +26,8 @@ class Conformal(Calibrator):
         score: For regression. ``"normalised"`` is the error over the predicted standard deviation;
             ``"absolute"`` is the error; ``"quantile"`` is the distance outside the model's own
             interval (conformalised quantile regression). ``"auto"`` is ``"quantile"`` for
-            predicted quantiles and ``"normalised"`` otherwise. Classes use 1 - P(label).
+            predicted quantiles and warped targets, and ``"normalised"`` otherwise.
+            Classes use 1 - P(label).
 
     Examples:
         >>> from uqcompare import Normal
@@ -35,6 +37,7 @@ class Conformal(Calibrator):
     """
 
     score: str = "auto"
+    on_latent_scale = False
 
     def check(self) -> None:
         check_choice("score", self.score, ["auto", "normalised", "absolute", "quantile"])
@@ -42,6 +45,12 @@ class Conformal(Calibrator):
     def interval(self, p: Any, level: float = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of each row's interval."""
         p = self._like_fitted(as_continuous(p))
+        lower, upper = self._interval(p, level)
+        if isinstance(p, Warped):  # no possible value is lost by this
+            return p.support.nearest(lower), p.support.nearest(upper)
+        return lower, upper
+
+    def _interval(self, p: Continuous, level: float) -> tuple[Array, Array]:
         rank, outputs = self._rank(level), p.mean.shape[1:]
         if self.score_ != "quantile":
             half = self.scores_[rank].reshape(outputs) * (
@@ -63,7 +72,7 @@ class Conformal(Calibrator):
         if isinstance(p, Categorical):
             self.scores_ = np.sort(1 - p.probs[np.arange(len(p)), p.columns(y)])
             return
-        automatic = "quantile" if isinstance(p, Quantiles) else "normalised"
+        automatic = "quantile" if isinstance(p, Quantiles | Warped) else "normalised"
         self.score_ = automatic if self.score == "auto" else self.score
         y = match_shape(y, p.mean.shape, "y")
         errors = np.abs(y - p.mean)
@@ -86,54 +95,18 @@ class Conformal(Calibrator):
         return rank - 1
 
 
-class Conformalised(Continuous):
+class Conformalised(Wrapper):
     """Predictions whose ``interval`` is conformal. All else is the model's own."""
 
     def __init__(self, base: Continuous, conformal: Conformal) -> None:
-        self.base, self.conformal, self.mean = base, conformal, base.mean
+        super().__init__(base)
+        self.conformal = conformal
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         return self.conformal.interval(self.base, level)
-
-    @property
-    def variance(self) -> Array:
-        return self.base.variance
-
-    @property
-    def aleatoric_variance(self) -> Array:
-        return self.base.aleatoric_variance
-
-    @property
-    def epistemic_variance(self) -> Array | None:
-        return self.base.epistemic_variance
-
-    @property
-    def covariance(self) -> Array:
-        return self.base.covariance
-
-    def to_score(self, y: Array) -> Array:
-        return self.base.to_score(y)
-
-    def from_score(self, z: Array | float) -> Array:
-        return self.base.from_score(z)
-
-    def marginal_log_prob(self, y: Array) -> Array:
-        return self.base.marginal_log_prob(y)
-
-    def absolute_error(self, y: Array) -> Array:
-        return self.base.absolute_error(y)
-
-    def mean_difference(self) -> Array:
-        return self.base.mean_difference()
 
     def affine(self, scale: Array | float, shift: Array | float) -> Self:
         raise InputError("Rescaling would void the conformal guarantee. Apply Conformal last.")
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(self.base[rows], self.conformal)
-
-    def _joint_log_prob(self, y: Array) -> Array:
-        return self.base._joint_log_prob(y)
-
-    def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        return self.base._sample(count, rng)

@@ -28,7 +28,7 @@ def root(version: bool = typer.Option(False, "--version", help="Show the version
     Examples:
       uqcompare compare concrete
       uqcompare compare houses.csv --target price --out results
-      uqcompare fit houses.csv --target price --method fisher --out houses.uq
+      uqcompare fit houses.csv --target price --out houses.uq
       uqcompare predict houses.uq next_month.csv --out predictions.csv
       uqcompare score logits.npz --calibrate temperature
     """

@@ -53,7 +53,7 @@ def compare(
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Show coverage by this column's subgroups.")
     ] = None,
-    hidden: o.Hidden = "50",
+    hidden: o.Hidden = None,
     likelihood: o.Likelihood = "auto",
     optimizer: o.Optimizer = None,
     epochs: o.Epochs = None,

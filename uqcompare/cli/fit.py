@@ -14,12 +14,12 @@ def fit(
     file: o.Source,
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")],
     target: o.Target = None,
-    method: Annotated[str, Option(help="A method's name, as compare prints it.")] = "fisher",
+    method: Annotated[str, Option(help="A method's name, as compare prints it.")] = "deep_ensemble",
     task: o.Task = None,
     group: o.Group = None,
     time: o.Time = None,
     weight: o.Weight = None,
-    hidden: o.Hidden = "50",
+    hidden: o.Hidden = None,
     likelihood: o.Likelihood = "auto",
     optimizer: o.Optimizer = None,
     epochs: o.Epochs = None,
@@ -42,8 +42,8 @@ def fit(
 
     \b
     Examples:
-      uqcompare fit houses.csv --target price --method fisher --out houses.uq
-      uqcompare fit penguins --method deep_ensemble --out penguins.uq
+      uqcompare fit houses.csv --target price --out houses.uq
+      uqcompare fit penguins --method fisher --out penguins.uq
     """
     given = dict(locals())
     check_writable(out)
@@ -63,5 +63,6 @@ def fit(
         "day_first": table.format.day_first,
         "outputs": list(data.y.columns) if data.y.ndim > 1 else [],
     }
+    say(model.describe())
     model.save(out)
     say(f"Saved the {method} model to {out}")

@@ -81,9 +81,12 @@ Encoding = Annotated[
 ]
 Sheet = Annotated[str | None, Option(help="The name of the workbook's sheet.")]
 
-Hidden = Annotated[str, Option(help="The hidden layers' widths, such as 64,64.")]
+Hidden = Annotated[
+    str | None,
+    Option(help="A plain network of these widths, such as 50 or 64,64, in place of the default."),
+]
 Likelihood = Annotated[
-    str, Option(help="gaussian, heteroscedastic or student; auto is each method's own.")
+    str, Option(help="gaussian, heteroscedastic, student, warped or mixture; auto chooses.")
 ]
 Optimizer = Annotated[str | None, Option(help="adam or lm; by default each method's own.")]
 Epochs = Annotated[int | None, Option(help="Passes over the rows; by default set by their number.")]
@@ -114,12 +117,12 @@ def model_options(given: dict[str, Any]) -> dict[str, Any]:
     """Gather a command's options for the estimators."""
     import uqcompare as uq
 
-    widths = [width.strip() for width in given["hidden"].split(",") if width.strip()]
+    widths = [width.strip() for width in (given["hidden"] or "").split(",") if width.strip()]
     if not all(width.isdecimal() and int(width) > 0 for width in widths):
         raise InputError(f"--hidden takes widths such as 64,64, not {given['hidden']!r}.")
     training = {n: given[n] for n in ("optimizer", "epochs", "batch_size") if given[n] is not None}
     return {
-        "network": uq.MLP(tuple(map(int, widths))),
+        "network": None if given["hidden"] is None else uq.MLP(tuple(map(int, widths))),
         "likelihood": given["likelihood"],
         "training": uq.Training(**training) if training else None,
         "calibrator": given["calibrate"],
@@ -151,9 +154,9 @@ def read_dataset(given: dict[str, Any]) -> tuple["Table", "Dataset"]:
             f"Name the column to predict with --target: {', '.join(table.names[:30])}."
         )
     drop = [*(given["drop"] or ()), *filter(None, (given["group"], given["weight"]))]
-    return table, understand(
-        table, target, task, drop, given["keep"] or (), given["category"] or ()
-    )
+    data = understand(table, target, task, drop, given["keep"] or (), given["category"] or ())
+    data.X.index.name = "line"
+    return table, data
 
 
 def joined_column(tables: "Tables", name: str, kind: str | None = None) -> "pd.Series":

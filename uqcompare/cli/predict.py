@@ -22,6 +22,19 @@ def predict(
         Option(metavar="FILE", help="The CSV file to write; by default standard output."),
     ] = None,
     level: o.Level = 0.95,
+    quantile: Annotated[
+        list[float] | None,
+        Option(metavar="LEVEL", help="Also write this quantile, such as 0.9. Repeatable."),
+    ] = None,
+    above: Annotated[
+        list[float] | None,
+        Option(
+            metavar="VALUE", help="Also write the probability of a target above this. Repeatable."
+        ),
+    ] = None,
+    sets: Annotated[
+        bool, Option("--sets", help="Also write the fewest classes that hold the label at --level.")
+    ] = False,
     copy: Annotated[
         o.Names,
         Option(
@@ -46,9 +59,12 @@ def predict(
     Examples:
       uqcompare predict houses.uq next_month.csv --out predictions.csv
       uqcompare predict houses.uq next_month.xlsx --copy id --level 0.9
+      uqcompare predict costs.uq patients.csv --quantile 0.9 --above 1000
     """
     given = dict(locals())
     check_range("--level", level, 0, 1)
+    for share in quantile or ():
+        check_range("--quantile", share, 0, 1)
     if out is not None:
         check_writable(out)
         o.check_not_input(out, model, file)
@@ -79,12 +95,20 @@ def predict(
             "Give exactly its inputs, in order."
         )
     p = estimator.predict_distribution(X)
-    predictions = prediction_table(p, level, reading.get("outputs", ()))
-    if isinstance(p, uq.Categorical) and isinstance(
-        estimator.calibrator_, uq.calibration.Conformal
-    ):
-        sets = estimator.calibrator_.label_sets(p, level)
-        predictions["label_set"] = ["|".join(map(str, p.classes[chosen])) for chosen in sets]
+    classes = isinstance(p, uq.Categorical)
+    if (quantile or above) if classes else sets:
+        raise InputError(
+            f"This model predicts {'classes' if classes else 'numbers'}. --quantile and --above "
+            "are for numbers, and --sets is for classes."
+        )
+    predictions = prediction_table(
+        p, level, reading.get("outputs", ()), quantile or (), above or ()
+    )
+    conformal = isinstance(estimator.calibrator_, uq.calibration.Conformal)
+    if classes and (sets or conformal):
+        chosen = estimator.calibrator_.label_sets(p, level) if conformal else p.label_sets(level)
+        predictions["label_set"] = ["|".join(map(str, p.classes[row])) for row in chosen]
+    predictions["outside"] = outside = estimator.outside(X)
     for name in map(table.find, reversed(copy or [])):
         title = f"input_{name}" if name in predictions else name
         predictions.insert(0, title, table.cells[name].to_numpy())
@@ -94,6 +118,11 @@ def predict(
     if len(blank):
         notes.append(
             f"Rows with only gaps to predict from: {len(blank):,}, first on line {blank[0]}"
+        )
+    if outside.any():
+        notes.append(
+            f"Rows far outside the training range, marked in 'outside': {outside.sum():,}, first "
+            f"on line {table.cells.index[outside][0]}"
         )
     for name, known in (encoder.categories if encoder else {}).items():
         if unseen := int((X[name].notna() & ~X[name].isin(known)).sum()):

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,17 @@ from sklearn.base import clone
 
 from uqcompare import metrics
 from uqcompare._support import progress
+from uqcompare._support.arrays import Array
 from uqcompare._support.errors import DivergenceError, InputError, MissingExtraError
 from uqcompare.comparison.foreign import Foreign
 from uqcompare.data.rows import Rows
+from uqcompare.distributions import Support
 from uqcompare.estimators import Estimator
 from uqcompare.estimators.fitting import TrainingSet, fit_together
 from uqcompare.estimators.options import Options
 from uqcompare.likelihoods.targets import Labels
 from uqcompare.metrics.catalogue import names
+from uqcompare.metrics.inputs import weighted_mean
 from uqcompare.splits import Split
 
 SIDE_ROWS = 500  # rows per split for the shift curves and AvU's threshold
@@ -40,6 +44,18 @@ class Study:
     @property
     def task(self) -> str:
         return "regression" if self.labels is None else "classification"
+
+    @cached_property
+    def support(self) -> Support | None:
+        """The events that every method's NLL is scored on, unless that is the plain density."""
+        if self.labels is not None:
+            return None
+        support = Support.of(y := self.rows.y[self.rows.weight > 0])
+        return support if np.not_equal(*support.cells(y)).any() else None
+
+    def nll(self, y: Array, p: Any) -> Array:
+        """Each row's NLL, on those events."""
+        return -self.support.log_prob(p, y) if self.support else metrics.per_row.nll(y, p)
 
     @property
     def weighted(self) -> bool:
@@ -121,7 +137,9 @@ class Job:
 
     def _measured(self, use: str, rows: Rows, p: Any) -> dict[str, float]:
         return {
-            name: getattr(metrics, name)(rows.y, p, sample_weight=rows.weight)
+            name: weighted_mean(self.study.nll(rows.y, p), rows.weight)
+            if name == "nll"
+            else getattr(metrics, name)(rows.y, p, sample_weight=rows.weight)
             for name in names(self.study.task, use)
         }
 

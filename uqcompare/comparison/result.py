@@ -62,7 +62,8 @@ class Comparison:
         """
         pairs = list(zip(jobs, outcomes, strict=True))
         failures = {job.label: outcome.failure for job, outcome in pairs if outcome.failure}
-        scores, shift, notes = [], [], []
+        scores, shift = [], []
+        warned: dict[str, dict[str, None]] = defaultdict(dict)
         predictions: dict[str, list[Any]] = defaultdict(list)
         costs: dict[str, dict[str, Any]] = defaultdict(lambda: {"stack_seconds": 0.0})
         for job, outcome in pairs:
@@ -79,7 +80,8 @@ class Comparison:
             cost |= {"likelihood": outcome.likelihood, "optimizer": outcome.optimizer}
             cost["stack_seconds"] += outcome.fit_seconds
             predictions[job.label] += outcome.predictions
-            notes += [f"{job.label}: {warning}" for warning in outcome.warnings[:1]]
+            for warning in outcome.warnings[:1]:
+                warned[warning][job.label] = None
             for split, values, levels in zip(
                 job.splits, outcome.scores, outcome.shifted, strict=True
             ):
@@ -90,14 +92,20 @@ class Comparison:
                     for item in level.items()
                     if item[0] != "noise"
                 ]
+        notes = [f"{', '.join(labels)}: {warning}" for warning, labels in warned.items()]
         notes += protocol.note_on_copies(study.rows)
+        if study.support:
+            notes.append(
+                "Where the target is a whole number or at a bound, every method's NLL is that of a "
+                "probability, not a density. Intervals include their ends, so they cover more there."
+            )
         return cls(
             pd.DataFrame(scores, columns=["method", "split", "metric", "value"]),
             pd.DataFrame(shift, columns=["method", "split", "noise", "metric", "value"]),
             dict(predictions),
             failures,
             pd.DataFrame.from_dict(costs, orient="index", columns=COSTS),
-            list(dict.fromkeys(notes)),
+            notes,
             settings,
             study,
             protocol,
@@ -281,7 +289,7 @@ class Comparison:
             chosen = self.scores[self.scores["metric"] == metric]
             values = chosen.pivot(index="split", columns="method", values="value")
         else:
-            values = self.per_row(getattr(per_row, metric))
+            values = self.per_row(self.study.nll if metric == "nll" else getattr(per_row, metric))
         means = self._means(values).sort_values(
             ascending=METRICS[metric].better == "lower", kind="stable"
         )

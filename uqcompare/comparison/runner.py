@@ -28,7 +28,6 @@ from uqcompare.estimators import Classifier, Estimator, Regressor
 from uqcompare.estimators.options import Options
 from uqcompare.likelihoods.targets import Labels, Scaling
 from uqcompare.methods import METHODS, resolve
-from uqcompare.networks.mlp import MLP
 from uqcompare.training.settings import Training
 
 STACK_BATCH = 6400  # rows in one step of a whole stack, past which stacking gains nothing
@@ -150,7 +149,7 @@ def compare(
         "target": target_name,
         "methods": {label: _shown(model) for label, model in models.items()},
         **options,
-        "network": network or MLP(),
+        "network": network or "the default",
         "random_state": random_state,
     }
     result = Comparison.of(study, protocol, jobs, outcomes, settings, by)

@@ -1,6 +1,7 @@
 """Turning a table of numbers, categories, dates and gaps into a network's scaled inputs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,11 @@ from sklearn.utils.validation import check_array
 from uqcompare._support import limits
 from uqcompare._support.arrays import Array, blocks, to_numpy
 from uqcompare._support.errors import InputError
+from uqcompare.data.ramps import on_ramps, ramp_count, ramps_of, softly_clipped
+from uqcompare.data.ranges import distance_beyond, usual_range
 
 MOST_CATEGORIES = 100  # the commonest get an input each; the others are treated as unseen
+RANGE_ROWS = 100_000  # of more, evenly spaced ones tell the ranges and quantiles
 SECONDS = {"day": 86_400, "week": 604_800, "year": 31_556_952}
 
 
@@ -67,9 +71,14 @@ class Encoder:
     inverse_scale: Array
     """0 for a column that was constant, so that no untrained weight ever sees it vary."""
     flagged: Array
+    usual: Array | None = None
+    """The low and high ends (2, numbers) of each number's usual range."""
+    ramps: list[Array] | None = None
+    """For each number, the starts, ends and training means (3, ramps) of its ramps, if it is to
+    be softly clipped and have any."""
 
     @classmethod
-    def fit(cls, table: pd.DataFrame | Array) -> Self:
+    def fit(cls, table: pd.DataFrame | Array, ramps: bool = False) -> Self:
         limits.check_table_size(*table.shape)
         empty = np.empty(0)
         encoder = cls(None, ["number"] * table.shape[1], {}, {}, empty, empty, empty)
@@ -77,6 +86,15 @@ class Encoder:
             encoder._learn_columns(table)
         numbers = encoder._numbers(table)
         gaps = np.isnan(numbers)
+        sample = numbers[:: -(-len(numbers) // RANGE_ROWS)].T
+        columns = [column[~np.isnan(column)].astype(np.float64) for column in sample]
+        encoder.usual = low, high = np.reshape([*map(usual_range, columns)], (-1, 2)).T
+        if ramps:
+            numbers = np.where(high > low, numbers.clip(low, high), numbers)
+            count = ramp_count(len(numbers), len(low), encoder._indicators + gaps.any(axis=0).sum())
+            encoder.ramps = [
+                ramps_of(c.clip(a, b), count) for c, a, b in zip(columns, low, high, strict=True)
+            ]
         present = np.maximum(len(numbers) - gaps.sum(axis=0), 1)
         encoder.centre = np.sum(numbers, axis=0, where=~gaps, dtype=np.float64) / present
         scale = np.sqrt(np.sum((numbers - encoder.centre) ** 2, axis=0, where=~gaps) / present)
@@ -89,17 +107,32 @@ class Encoder:
     @property
     def width(self) -> int:
         """How many inputs the network gets."""
-        return len(self.centre) + len(self.flagged) + sum(map(len, self.categories.values()))
+        return len(self.centre) + len(self.flagged) + self._indicators + len(self._all_ramps[0])
+
+    @property
+    def columns(self) -> list[int]:
+        """Number the inputs so that those which are switched off together are equal."""
+        plain = len(self.centre) + len(self.flagged) + self._indicators
+        return [*range(plain), *self._all_ramps[0].tolist()]
 
     def transform(self, table: pd.DataFrame | Array) -> Array:
         """Encode rows as float32. A DataFrame's columns are matched by name."""
+        return self.measured(table)[0]
+
+    def measured(self, table: pd.DataFrame | Array) -> tuple[Array, Array]:
+        """The encoded rows, and how far each lies outside the usual ranges, in units of them."""
         table = self._aligned(table)
         numbers = self._numbers(table)
-        encoded = np.zeros((len(table), self.width), np.float32)
-        count = len(self.centre)
-        for rows in blocks(len(table), count):
+        encoded, beyond = np.zeros((len(table), self.width), np.float32), np.zeros(len(table))
+        count, (owners, ramps) = len(self.centre), self._all_ramps
+        for rows in blocks(len(table), count + len(owners)):
             scaled = np.clip((numbers[rows] - self.centre) * self.inverse_scale, -1e12, 1e12)
+            scaled = scaled if self.ramps is None else softly_clipped(scaled)
             encoded[rows, :count] = np.where(np.isnan(scaled), 0, scaled)
+            if len(owners):
+                encoded[rows, -len(owners) :] = on_ramps(numbers[rows][:, owners], ramps)
+            if self.usual is not None:
+                beyond[rows] = distance_beyond(numbers[rows], self.usual)
         encoded[:, count : count + len(self.flagged)] = np.isnan(numbers[:, self.flagged])
         start = count + len(self.flagged)
         for name, known in self.categories.items():
@@ -109,7 +142,19 @@ class Encoder:
             seen = np.flatnonzero(column >= 0)
             encoded[seen, start + column[seen]] = 1
             start += len(known)
-        return encoded
+        return encoded, beyond
+
+    @property
+    def _indicators(self) -> int:
+        return sum(map(len, self.categories.values()))
+
+    @cached_property
+    def _all_ramps(self) -> tuple[Array, Array]:
+        """The number that each ramp belongs to, and all ramps side by side."""
+        counts = [ramps.shape[1] for ramps in self.ramps or ()]
+        return np.repeat(range(len(counts)), counts).astype(int), np.hstack(
+            [np.empty((3, 0)), *(self.ramps or ())]
+        )
 
     def _learn_columns(self, table: pd.DataFrame) -> None:
         self.names = _names(table)

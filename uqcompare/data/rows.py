@@ -21,6 +21,8 @@ class Rows:
     """Numbers from 0. Rows of one group are not independent."""
     time: Array | None = None
     """Numbers from 0 that rise with time."""
+    place: Array | None = None
+    """Each row's position in the table that the user gave."""
 
     @classmethod
     def checked(
@@ -34,6 +36,7 @@ class Rows:
             np.ones(len(y)) if sample_weight is None else _weights(X, sample_weight),
             None if groups is None else _numbered(column_of(X, groups, "groups"), "group"),
             None if time is None else _numbered(ordered_column(X, time), "time", sort=True),
+            np.arange(len(y)),
         )
 
     def __len__(self) -> int:
@@ -42,6 +45,12 @@ class Rows:
     def __getitem__(self, index: Array | slice) -> Self:
         parts = (getattr(self, field.name) for field in fields(self))
         return type(self)(*(None if part is None else take_rows(part, index) for part in parts))
+
+    def name(self, i: int) -> str:
+        """What the user would call a row."""
+        if isinstance(self.x, pd.DataFrame):
+            return f"{self.x.index.name or 'row'} {self.x.index[i]}"
+        return f"row {i if self.place is None else self.place[i]}"
 
     @property
     def independent(self) -> bool:

@@ -15,7 +15,7 @@ from uqcompare._support.arrays import (
     flatten_column,
     to_numpy,
 )
-from uqcompare._support.errors import InputError, check_count
+from uqcompare._support.errors import InputError, check_count, check_range
 
 CACHE_BLOCK = 2**17
 SUM_TOLERANCE = 1e-4
@@ -167,6 +167,18 @@ class Categorical:
             members = log_softmax(self.member_logits[:, lost])[:, range(len(lost)), columns[lost]]
             logs[lost] = np.logaddexp.reduce(members, axis=0) - np.log(len(members))
         return logs
+
+    def label_sets(self, level: float = 0.95) -> Array:
+        """The fewest classes whose probabilities sum to ``level``, as booleans ``(n, classes)``.
+
+        They are as right as the probabilities are. ``Conformal`` gives sets with a guarantee.
+        """
+        check_range("level", level, 0, 1)
+        falling = -np.sort(-self.probs, axis=1)
+        last = np.minimum(
+            (falling.cumsum(axis=1) < level - 1e-12).sum(axis=1), len(self.classes) - 1
+        )
+        return self.probs >= falling[np.arange(len(self)), last, None]
 
     def sample(self, count: int = 1, random_state: Seed = None) -> Array:
         """Draw labels, stacked along a new first axis."""

@@ -6,10 +6,8 @@ import numpy as np
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri_exp
 
 from uqcompare._support.arrays import Array
-from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI
+from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI, NODES, node_scores
 from uqcompare.distributions.normal import folded_mean
-
-NODES = 96  # of the quadrature that takes over from a sum over more pairs than that per component
 
 
 class Components(NamedTuple):
@@ -24,7 +22,16 @@ class Components(NamedTuple):
         return self if everyone else type(self)(*(part[:, numbers] for part in self))
 
     def cdf(self, y: Array) -> Array:
-        return self._sum(ndtr((y - self.means) / self.stds))
+        """At values (numbers,) or (nodes, numbers)."""
+        z = (y[..., None, :] - self.means) / self.stds
+        return np.einsum("jn,...jn->...n", self.weights, ndtr(z, out=z))
+
+    def nodes(self) -> Array:
+        """Rising values that resolve every component alike, however narrow."""
+        scores = node_scores(max(-(-NODES // len(self.means)), 13))
+        each = self.means + self.stds * scores[:, None, None]
+        ordered = np.sort(each.reshape(-1, each.shape[2]).T).T
+        return ordered[np.linspace(0, len(ordered) - 1, NODES).round().astype(int)]
 
     def to_score(self, y: Array) -> Array:
         z = (y - self.means) / self.stds
@@ -57,7 +64,7 @@ class Components(NamedTuple):
         return self._sum(folded_mean(y - self.means, self.stds))
 
     def mean_difference(self) -> Array:
-        if len(self.means) > NODES:
+        if len(self.means) > NODES:  # then a quadrature is quicker than all pairs
             return self._mean_difference_by_quadrature()
         total, variances = self._sum(self.weights * self.stds) * 2 / np.sqrt(np.pi), self.stds**2
         for i in range(1, len(self.means)):

@@ -129,6 +129,24 @@ class Mixture(Continuous):
     def __getitem__(self, rows: Any) -> Self:
         return self._part(slice(None), self._rows(rows))
 
+    def _widened(self, variance: Array) -> Self:
+        return self._of(
+            self._stack._widened(variance, self.epistemic_variance is not None), self._shape
+        )
+
+    def _model_covariance(self) -> Array:
+        return self._of(self._stack).covariance - with_diagonal(
+            np.zeros(()), self.aleatoric_variance.reshape(len(self), -1)
+        )
+
+    def _nodes(self) -> Array:
+        return self._components().nodes().reshape(-1, *self.mean.shape)
+
+    def _cdf_at(self, nodes: Array) -> Array:
+        components, flat = self._components(), nodes.reshape(len(nodes), -1)
+        parts = blocks(len(flat), components.means.size, BLOCK // 4)
+        return np.concatenate([components.cdf(flat[part]) for part in parts]).reshape(nodes.shape)
+
     def _joint_log_prob(self, y: Array) -> Array:
         if self.mean.ndim == 1:
             return self.marginal_log_prob(y)

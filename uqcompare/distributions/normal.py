@@ -133,6 +133,18 @@ class Normal(Continuous):
     def __getitem__(self, rows: Any) -> Self:
         return self._take(self._rows(rows))
 
+    def _widened(self, variance: Array, as_epistemic: bool = False) -> Self:
+        if self.epistemic is None and not as_epistemic:
+            return self._unchecked(self.mean, self._noise + variance, None)
+        own = np.zeros_like(self.mean) if self.epistemic is None else self.epistemic
+        own = with_diagonal(own, variance) if self._correlated else own + variance
+        return self._unchecked(self.mean, self._noise, own)
+
+    def _model_covariance(self) -> Array:
+        if self.epistemic is not None and self._correlated:
+            return self.epistemic
+        return super()._model_covariance()
+
     def _take(self, index: Any) -> Self:
         model = None if self.epistemic is None else self.epistemic[index]
         return self._unchecked(self.mean[index], self._noise[index], model)

@@ -8,9 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from uqcompare._support.arrays import Array, as_column, as_floats
 from uqcompare._support.errors import InputError
-from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI, Continuous, normal_pdf
-
-FAR = 40.0  # a normal score beyond which the tail probability is 0 in float64
+from uqcompare.distributions.continuous import FAR, LOG_ROOT_TWO_PI, Continuous, normal_pdf
 
 
 class Quantiles(Continuous):

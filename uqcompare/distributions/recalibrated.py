@@ -71,8 +71,9 @@ class Recalibrated(Continuous):
     def affine(self, scale: Array | float, shift: Array | float) -> Self:
         return type(self)(self.base.affine(scale, shift), self.scores)
 
-    def __len__(self) -> int:
-        return len(self.base)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.base.shape
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(self.base[rows], self.scores)

@@ -21,16 +21,18 @@ from uqcompare._support.seeding import resolve_seed
 from uqcompare.calibration import Calibrator
 from uqcompare.data.batches import loader_batches
 from uqcompare.data.features import as_table, by_name
+from uqcompare.data.ranges import FAR
 from uqcompare.data.rows import Rows
 from uqcompare.data.targets import class_labels, regression_targets
 from uqcompare.distributions import Categorical, Continuous
 from uqcompare.estimators.fitting import TrainingSet, fit_together
-from uqcompare.estimators.inputs import resolve_device, to_inputs
+from uqcompare.estimators.inputs import resolve_device, to_measured_inputs
 from uqcompare.estimators.options import Options
 from uqcompare.likelihoods.targets import Labels
 from uqcompare.methods.fitted import Fitted
 from uqcompare.methods.propagated import Propagated
 from uqcompare.networks.mlp import MLP
+from uqcompare.networks.table import TableNet
 from uqcompare.training.settings import Training
 
 
@@ -43,12 +45,14 @@ class Estimator(BaseEstimator):
 
     Args:
         method: A method's name, or its settings object, such as ``uq.DeepEnsemble(members=10)``.
-        network: A ``uq.MLP`` (by default, 50 hidden units), an ``nn.Module`` to use as the
+        network: By default ``uq.TableNet()``. Or a plain ``uq.MLP``, an ``nn.Module`` to use as the
             architecture, or a factory ``lambda inputs, outputs: module``. A module is copied and
             given fresh weights; its frozen layers stay as they are.
         likelihood: For regression, ``"gaussian"`` (one noise level), ``"heteroscedastic"`` (a
-            variance head) or ``"student"`` (a scale head with heavy tails). ``"auto"`` is the
-            method's own.
+            variance head), ``"student"`` (heavy tails), ``"warped"`` (a normal on a scale that
+            suits a skewed, bounded or whole target) or ``"mixture"`` (three of those). ``"auto"``
+            takes the simplest that suits the training rows, leaves out a target that looks like a
+            typo, and learns the correlation of several outputs' noise.
         training: A ``uq.Training``. What it leaves out is the method's own.
         calibrator: A calibrator or its name. It is fitted on a fifth of the rows, which the
             network then does not see.
@@ -60,7 +64,7 @@ class Estimator(BaseEstimator):
 
     def __init__(
         self,
-        method: Any = "fisher",
+        method: Any = "deep_ensemble",
         *,
         network: Any = None,
         likelihood: str = "auto",
@@ -85,7 +89,7 @@ class Estimator(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``method__members`` and the like also work on a name or a default."""
-        for group, default in (("method", None), ("network", MLP), ("training", Training)):
+        for group, default in (("method", None), ("network", TableNet), ("training", Training)):
             if any(key.startswith(f"{group}__") for key in params):
                 value = params.get(group, getattr(self, group))
                 fresh = methods.resolve(value) if default is None else value or default()
@@ -169,13 +173,28 @@ class Estimator(BaseEstimator):
 
     def encode(self, X: Any) -> Tensor:
         """The inputs that the network gets for these rows."""
+        return self._measured(X)[0]
+
+    def outside(self, X: Any) -> Array:
+        """Flag rows with a number that lies beyond its training range by over half that range.
+
+        The model has seen nothing like them. Models that take X as it is flag none.
+        """
+        return self._measured(X)[1] > FAR
+
+    def describe(self) -> str:
+        """Say which likelihood the model has, and what that assumes."""
+        return self._fitted.describe()
+
+    def _measured(self, X: Any) -> tuple[Tensor, Array]:
         fitted, device = self._fitted, resolve_device(self.device)
         if isinstance(X, DataLoader):
             if X.drop_last or isinstance(X.sampler, RandomSampler):
                 raise InputError(
                     "This DataLoader shuffles or drops rows. Predict from one that does not."
                 )
-            return torch.cat([self.encode(batch[0]) for batch in loader_batches(X)])
+            x, beyond = zip(*(self._measured(batch[0]) for batch in loader_batches(X)), strict=True)
+            return torch.cat(x), np.concatenate(beyond)
         if fitted.encoder is not None:
             table = as_table(X)
             named = hasattr(table, "columns") and fitted.encoder.names is not None
@@ -184,20 +203,20 @@ class Estimator(BaseEstimator):
                     f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                     f"{self.n_features_in_} features as input. Pass the columns it was fitted on."
                 )
-            return to_inputs(fitted.encoder, table, device)
-        x = to_inputs(None, by_name(X, fitted.names), device, fitted.tokens)
-        if x.ndim != len(fitted.row_shape) + 1:
+            return to_measured_inputs(fitted.encoder, table, device)
+        inputs, nowhere = to_measured_inputs(None, by_name(X, fitted.names), device, fitted.tokens)
+        if inputs.ndim != len(fitted.row_shape) + 1:
             raise InputError(
-                f"X has shape {tuple(x.shape)}, but each training row had shape "
+                f"X has shape {tuple(inputs.shape)}, but each training row had shape "
                 f"{tuple(fitted.row_shape)}. Put the rows on the first axis, even if there is one."
             )
-        return x
+        return inputs, nowhere
 
     @torch.inference_mode(False)
     def _predict(self, X: Any) -> Any:
-        x = self.encode(X)
+        x, beyond = self._measured(X)
         try:
-            return self._fitted.predict(x)
+            return self._fitted.predict(x, beyond)
         except RuntimeError as error:
             if list(x.shape[1:]) == self._fitted.row_shape or self._fitted.encoder:
                 raise
@@ -290,9 +309,10 @@ class Regressor(RegressorMixin, Estimator):
 
     @property
     def noise_variance_(self) -> float | Array:
-        """A Fisher model's λ, in the target's units, if it has one noise level."""
-        fisher = self._fisher
-        noise = fisher.likelihood.noise_variance(fisher.estimate.noise, self._fitted.target)
+        """A Fisher model's λ, in the target's units; where it varies, the training rows' mean."""
+        fisher, noise = self._fisher, self._fitted.noise_variance
+        if noise is None or fisher.likelihood.one_variance:
+            noise = fisher.likelihood.noise_variance(fisher.estimate.noise, self._fitted.target)
         return noise if noise.size > 1 else noise.item()
 
 

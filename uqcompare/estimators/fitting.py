@@ -1,26 +1,34 @@
 """Fitting many training sets together: the one path that lone fits and comparisons share."""
 
 import copy
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.special import ndtr, ndtri
 
 from uqcompare._support import limits
-from uqcompare._support.errors import InputError
+from uqcompare._support.errors import InputError, UncertaintyWarning
 from uqcompare.data.copies import merged
 from uqcompare.data.features import Encoder
 from uqcompare.data.holdout import spare_for_calibration
+from uqcompare.data.ranges import stray_rows
 from uqcompare.data.rows import Rows
-from uqcompare.estimators.inputs import to_inputs
+from uqcompare.estimators.inputs import to_inputs, to_measured_inputs
 from uqcompare.estimators.options import Options
 from uqcompare.likelihoods import Likelihood
+from uqcompare.likelihoods.choice import noise_correlation
 from uqcompare.likelihoods.targets import Labels
 from uqcompare.methods.fitted import Fitted
+from uqcompare.methods.propagated import Propagated
+from uqcompare.networks.mlp import MLP
 from uqcompare.training.slices import Problem
 
+SAMPLE_ROWS = 2000
 STACKED_SIZES = (
     1.2  # a stack's largest training set has at most this many times its smallest's rows
 )
@@ -43,6 +51,17 @@ class _Prepared:
     problem: Problem
     spared: Rows | None
 
+    @property
+    def columns(self) -> list[int] | None:
+        return self.encoder.columns if self.encoder else None
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """What the sets of one stack must have in common."""
+        rows, likelihood = self.problem.rows, repr(self.likelihood)
+        shapes = rows.x.shape[1:], rows.y.shape[1:], tuple(self.columns or ())
+        return shapes, likelihood, rows.independent, self.problem.few
+
 
 @torch.inference_mode(False)
 def fit_together(options: Options, sets: Sequence[TrainingSet]) -> list[Fitted]:
@@ -50,22 +69,56 @@ def fit_together(options: Options, sets: Sequence[TrainingSet]) -> list[Fitted]:
     prepared = [_prepare(options, training_set) for training_set in sets]
     fitted: dict[int, Fitted] = {}
     for members in _stacks(prepared):
-        problems = [prepared[i].problem for i in members]
-        setup = options.setup(problems[0].rows, prepared[members[0]].likelihood)
+        problems, first = [prepared[i].problem for i in members], prepared[members[0]]
+        setup = options.setup(problems[0].rows, first.likelihood, first.columns)
         names = setup.likelihood.name, str(setup.training.optimizer)
         for i, predictor in zip(members, options.method.fit(problems, setup), strict=True):
             one, row_shape = prepared[i], list(sets[i].rows.x.shape[1:])
-            model = fitted[i] = Fitted(
-                one.encoder, row_shape, one.problem.target, predictor, *names
-            )
-            if one.spared is not None:
-                p = model.predict(to_inputs(one.encoder, one.spared.x, options.device).float())
-                model.calibrator = copy.deepcopy(options.calibrator).fit(p, one.spared.y)
+            fitted[i] = Fitted(one.encoder, row_shape, one.problem.target, predictor, *names)
+            _finish(fitted[i], one, options)
     return [fitted[i] for i in range(len(sets))]
+
+
+def _finish(model: Fitted, prepared: _Prepared, options: Options) -> None:
+    """Fit what needs the model's own predictions."""
+    size, rows = model.target.size, prepared.problem.rows
+    some = rows[:: -(-len(rows) // SAMPLE_ROWS)]
+    if options.chooses and size > 1:
+        p: Any = model.predictor.predict(some.x)
+        lower, upper = (y.cpu().numpy() for y in (some.y[:, :size], some.y[:, -size:]))
+        middle = (ndtr(p.to_score(lower)) + ndtr(p.to_score(upper))) / 2
+        model.correlation = noise_correlation(ndtri(middle.clip(1e-4, 1 - 1e-4)))
+    if options.task == "regression" and isinstance(model.predictor, Propagated):
+        p = model.predict(some.x[:: -(-len(some) // 256)])
+        model.noise_variance = np.atleast_1d(p.aleatoric_variance.mean(axis=0))
+    if (spared := prepared.spared) is not None:
+        x, beyond = to_measured_inputs(model.encoder, spared.x, options.device)
+        p = model.predict(x.float(), beyond)
+        model.calibrator = copy.deepcopy(options.calibrator).fit(p, spared.y)
+
+
+def _without_strays(rows: Rows) -> Rows:
+    """Give no weight to targets that look like typos, and name them."""
+    counted = np.flatnonzero(rows.weight)
+    strays = counted[stray_rows(rows.y[counted])]
+    if not len(strays):
+        return rows
+    named = [
+        f"{rows.name(i)} ({rows.y[i]:g})" if rows.y.ndim == 1 else rows.name(i) for i in strays
+    ]
+    warnings.warn(
+        f"Left out of training, for a target far from every other: {', '.join(named)}. Mend it if "
+        "it is a typo; if it is real, keep it with likelihood='mixture'.",
+        UncertaintyWarning,
+        stacklevel=2,
+    )
+    return replace(rows, weight=rows.weight * ~np.isin(np.arange(len(rows)), strays))
 
 
 def _prepare(options: Options, training_set: TrainingSet) -> _Prepared:
     rows, spared = merged(training_set.rows), None
+    if options.chooses and (kept := _without_strays(rows)) is not rows:
+        rows = merged(kept)
     classes = options.task == "classification" and len(rows) > 1
     labels = training_set.labels or (Labels.fit(rows.y) if classes else None)
     if len(rows) < limits.LEAST_ROWS:
@@ -77,7 +130,8 @@ def _prepare(options: Options, training_set: TrainingSet) -> _Prepared:
         )
     if options.calibrator is not None:
         rows, spared = spare_for_calibration(rows, training_set.seed)
-    encoder = Encoder.fit(rows.x) if rows.x.ndim == 2 else None
+    ramps = isinstance(options.network, MLP) and options.network.ramps
+    encoder = Encoder.fit(rows.x, ramps) if rows.x.ndim == 2 else None
     rows = replace(rows, x=to_inputs(encoder, rows.x, options.device).float())
     family = options.family(rows)
     target = labels or family.target(rows.y, rows.weight)
@@ -93,8 +147,7 @@ def _stacks(prepared: list[_Prepared]) -> Iterator[list[int]]:
     alike: dict[Any, list[list[int]]] = defaultdict(list)
     sizes = [len(one.problem.rows) for one in prepared]
     for i in sorted(range(len(prepared)), key=sizes.__getitem__):
-        problem, likelihood = prepared[i].problem, repr(prepared[i].likelihood)
-        stacks = alike[problem.rows.x.shape[1:], likelihood, problem.rows.independent, problem.few]
+        stacks = alike[prepared[i].kind]
         if not stacks or sizes[i] > STACKED_SIZES * sizes[stacks[-1][0]]:
             stacks.append([])
         stacks[-1].append(i)

@@ -8,9 +8,20 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from uqcompare._support.arrays import check_finite
+from uqcompare._support.arrays import Array, check_finite
 from uqcompare._support.errors import InputError
 from uqcompare.data.features import Encoder
+
+
+def to_measured_inputs(
+    encoder: Encoder | None, X: Any, device: torch.device, tokens: bool = False
+) -> tuple[Tensor, Array]:
+    """:func:`to_inputs`, and how far each row lies beyond the training range, if that is known."""
+    if encoder is None:
+        x = to_inputs(None, X, device, tokens)
+        return x, np.zeros(len(x))
+    encoded, beyond = encoder.measured(X)
+    return torch.from_numpy(encoded).to(device), beyond
 
 
 def to_inputs(

@@ -12,11 +12,13 @@ from uqcompare._support.seeding import seeded
 from uqcompare.data.rows import Rows
 from uqcompare.estimators.inputs import resolve_device
 from uqcompare.likelihoods import LIKELIHOODS, Likelihood
+from uqcompare.likelihoods.choice import choose
 from uqcompare.methods.base import Method
 from uqcompare.networks.base import Network
 from uqcompare.networks.mlp import MLP, StackedMLP
 from uqcompare.networks.modules import ModuleNetwork
 from uqcompare.networks.recipe import Recipe, check_module
+from uqcompare.networks.table import TableNet
 from uqcompare.training.settings import Training
 from uqcompare.training.setup import Setup
 
@@ -39,15 +41,23 @@ class Options:
             raise InputError(
                 f"The {method.name!r} method is for {method.tasks[0]} only. Choose another."
             )
+        training = checked_training(estimator.training)
+        usual = MLP() if method.plain or training.optimizer == "lm" else TableNet()
         return cls(
             method,
-            MLP() if estimator.network is None else estimator.network,
+            usual if estimator.network is None else estimator.network,
             estimator.likelihood,
-            checked_training(estimator.training),
+            training,
             calibration.resolve(estimator.calibrator, task == "classification"),
             resolve_device(estimator.device),
             task,
         )
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the rows decide how the target is modelled."""
+        bound = self.method.plain or self.training.calibration_loss
+        return self.likelihood == "auto" and self.task == "regression" and not bound
 
     def family(self, rows: Rows) -> type[Likelihood]:
         """The kind of likelihood for rows whose inputs are encoded, and whose targets not yet."""
@@ -55,23 +65,30 @@ class Options:
             return LIKELIHOODS[self.likelihood]
         if self.task == "classification":
             return LIKELIHOODS[likelihoods.choices(self.task)[0]]
-        usual = LIKELIHOODS[self.method.default_likelihood()](rows.y[0].size)
+        name = None
+        if self.chooses and rows.x.ndim == 2:
+            name = choose(rows.x.cpu().numpy(), rows.y, rows.weight)
+        usual = LIKELIHOODS[name or self.method.default_likelihood()](rows.y[0].size)
         if isinstance(self.network, MLP) or self.method.likelihood(usual) is not usual:
             return type(usual)
         # A module that cannot be sized to order says by its width whether it has variances.
         recipe = Recipe(torch.zeros_like(rows.x[:1]), usual.width)
         with seeded(0, rows.x.device):
             width = recipe.width(recipe.instantiate(self.network))
-        return LIKELIHOODS[likelihoods.of_width(width, usual.size)]
+        return (
+            type(usual)
+            if width == usual.width
+            else LIKELIHOODS[likelihoods.of_width(width, usual.size)]
+        )
 
-    def setup(self, rows: Rows, chosen: Likelihood) -> Setup:
+    def setup(self, rows: Rows, chosen: Likelihood, columns: list[int] | None) -> Setup:
         """Size the network and the training for these encoded rows."""
         likelihood = self.method.likelihood(chosen)
-        network = self._network(torch.zeros_like(rows.x[:1]), likelihood.width)
+        network = self._network(torch.zeros_like(rows.x[:1]), likelihood.width, columns)
         training = self.method.training(self.training, network, likelihood, rows)
         return Setup(network, likelihood, training)
 
-    def _network(self, example: Tensor, outputs: int) -> Network:
+    def _network(self, example: Tensor, outputs: int, columns: list[int] | None) -> Network:
         if not isinstance(self.network, MLP):
             network = ModuleNetwork(
                 self.network, Recipe(example, outputs, self.method.needs_dropout)
@@ -84,7 +101,7 @@ class Options:
                 f"X has rows of shape {tuple(example.shape[1:])}, and the built-in network takes "
                 "a table. Flatten the rows, or pass your own module as network=."
             )
-        return self.network.build(example.shape[1], outputs)
+        return self.network.build(example.shape[1], outputs, columns)
 
 
 def checked_training(training: Any) -> Training:

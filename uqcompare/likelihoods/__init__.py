@@ -5,6 +5,7 @@ from uqcompare.likelihoods.base import Likelihood
 from uqcompare.likelihoods.categorical import Logistic, Softmax
 from uqcompare.likelihoods.gaussian import Gaussian
 from uqcompare.likelihoods.heteroscedastic import Heteroscedastic
+from uqcompare.likelihoods.mixture import NormalMixture, WarpedNormal
 from uqcompare.likelihoods.pinball import Pinball
 from uqcompare.likelihoods.student import Student
 
@@ -14,6 +15,8 @@ LIKELIHOODS: dict[str, type[Likelihood]] = {
         Gaussian,
         Heteroscedastic,
         Student,
+        WarpedNormal,
+        NormalMixture,
         Softmax,
         Logistic,
         Pinball,

@@ -33,6 +33,8 @@ class Likelihood(ABC):
 
     size: int
     name: ClassVar[str]
+    about: ClassVar[str] = "as named"
+    """What it assumes, in a few words for users."""
     task: ClassVar[str] = "regression"
     per_target: ClassVar[int] = 1
     offered: ClassVar[bool] = True
@@ -154,6 +156,10 @@ class Likelihood(ABC):
             mean = outputs[part, : self.size]
             draws[:, part, : self.size] = shared_draws(mean, covariance[part], samples)
         return self.distribution(draws, noise)
+
+    def centre(self, outputs: Tensor, covariance: Tensor, weight: Tensor, samples: int) -> Noise:
+        """Without noise: what keeps :meth:`propagate` from moving these rows' mean prediction."""
+        return {}
 
     def propagated_loss(
         self, outputs: Tensor, covariance: Tensor, y: Tensor, noise: Noise

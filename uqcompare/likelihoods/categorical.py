@@ -1,19 +1,24 @@
 """Classes."""
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from uqcompare import losses
-from uqcompare.distributions import Categorical
-from uqcompare.likelihoods.base import Likelihood, Noise
+from uqcompare._support.linalg import shared_draws
+from uqcompare.distributions import Categorical, Distribution
+from uqcompare.likelihoods.base import Likelihood, Noise, row_mean
 from uqcompare.likelihoods.targets import Labels
+
+CENTRING_STEPS = 50
 
 
 class Softmax(Likelihood):
     """One logit for each class. Targets are class numbers (..., 1)."""
 
     name = "categorical"
+    about = "a probability for each class"
     task = "classification"
     noisy = False
     calibration_loss = "avuc"
@@ -26,7 +31,7 @@ class Softmax(Likelihood):
         return Labels(np.arange(self.rank + 1))
 
     def loss(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        return -outputs.log_softmax(dim=-1).gather(-1, y)[..., 0]
+        return -self._logits(outputs).log_softmax(dim=-1).gather(-1, y)[..., 0]
 
     def gradient(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
         # Classes on the middle axis: the built-in network lays its outputs out that way.
@@ -39,13 +44,37 @@ class Softmax(Likelihood):
         return rows[..., :-1, :] - root[..., :-1, :] / (1 + root[..., -1:, :]) * rows[..., -1:, :]
 
     def distribution(self, outputs: Tensor, noise: Noise) -> Categorical:
-        return Categorical.from_logits(outputs.cpu().numpy())
+        return Categorical.from_logits(self._logits(outputs).cpu().numpy())
+
+    def propagate(
+        self, outputs: Tensor, covariance: Tensor, noise: Noise, samples: int
+    ) -> Distribution:
+        return super().propagate(outputs + noise.get("offset", 0), covariance, noise, samples)
+
+    def centre(self, outputs: Tensor, covariance: Tensor, weight: Tensor, samples: int) -> Noise:
+        """Averaging a softmax over uncertain logits favours rare classes. An offset undoes that."""
+
+        def log_rates(logits: Tensor) -> Tensor:
+            probs = self._logits(logits).softmax(dim=-1).mean(dim=0)
+            return row_mean(probs, weight).clamp_min(1e-30).log()
+
+        draws, offset = shared_draws(outputs, covariance, samples), torch.zeros_like(outputs[:1])
+        wanted = log_rates(outputs[None])
+        for _ in range(CENTRING_STEPS):
+            gap = wanted - log_rates(draws + offset)
+            offset += (gap - gap[:, :1])[:, -self.size :]
+            if gap.abs().max() < 1e-3:
+                break
+        return {"offset": offset}
+
+    def _logits(self, outputs: Tensor) -> Tensor:
+        return outputs
 
     def misalignment_threshold(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return losses.avuc_threshold(outputs, y)[:, None]
+        return losses.avuc_threshold(self._logits(outputs), y)[:, None]
 
     def misalignment(self, outputs: Tensor, y: Tensor, threshold: Tensor) -> Tensor:
-        return losses.avuc(outputs, y, threshold)
+        return losses.avuc(self._logits(outputs), y, threshold)
 
 
 class Logistic(Softmax):
@@ -54,24 +83,11 @@ class Logistic(Softmax):
     name = "logistic"
     offered = False
 
-    def loss(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        return super().loss(_logits(outputs), y, noise)
-
     def gradient(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
         return outputs.sigmoid() - y
 
     def whiten(self, outputs: Tensor, noise: Noise, derivatives: Tensor) -> Tensor:
         return derivatives * (outputs.sigmoid() * (-outputs).sigmoid()).sqrt()[..., None]
 
-    def distribution(self, outputs: Tensor, noise: Noise) -> Categorical:
-        return super().distribution(_logits(outputs), noise)
-
-    def misalignment_threshold(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return super().misalignment_threshold(_logits(outputs), y)
-
-    def misalignment(self, outputs: Tensor, y: Tensor, threshold: Tensor) -> Tensor:
-        return super().misalignment(_logits(outputs), y, threshold)
-
-
-def _logits(odds: Tensor) -> Tensor:
-    return functional.pad(odds, (1, 0))
+    def _logits(self, outputs: Tensor) -> Tensor:
+        return functional.pad(outputs, (1, 0))

@@ -1,22 +1,35 @@
 """The least spreads that a network may predict."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 LEAST_STD = 1e-4  # in units of the target's standard deviation
-FLOOR_QUANTILE = 0.2
+FLOOR_QUANTILES = (0.2, 0.1, 0.05, 0.02, 0.005)
+ALLOWANCE = 0.015  # how much a floor may add to the mean loss of a training value
 
 
-def least_variance(error: Tensor, stds: Tensor, y: Tensor) -> Tensor:
-    """The least square that each of a row's spreads (n, K, ·) may have: the greater of two floors.
+def least_variance(
+    error: Tensor, stds: Tensor, y: Tensor, mean_loss: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The least square (1, K, ·) that each of a row's spreads (n, K, ·) may have.
 
     A network's smallest variances are its most overfitted, and fall further on new rows. So one
-    floor is a low quantile of those on the training rows. And on a target that comes in steps
-    (whole numbers, say), a density could earn any score by piling up on one step. So the other is
-    the variance of rounding to the finest step, capped by the mean squared ``error`` for a grid
-    that the network resolves.
+    floor is a low quantile of those on the training rows: the highest that costs those rows
+    little, since a region that is truly quiet loses much by it.
+
+    On a target that comes in steps, a density could earn any score by piling up on one step. So
+    the other is the variance of rounding to the finest step, capped by the mean squared ``error``
+    for a grid that the network resolves.
     """
-    gaps = y.sort(dim=0).values.diff(dim=0)
+    size = stds.shape[1]
+    gaps = y[:, -size:].sort(dim=0).values.diff(dim=0)
     step = gaps.where(gaps > 0, torch.inf).amin(dim=0)
-    rounding = (step.square() / 12).minimum(error / 4)
-    return rounding[..., None].maximum(stds.quantile(FLOOR_QUANTILE, dim=0).square()).to(error)
+    rounding = (step.square() / 12).minimum(error / 4)[..., None]
+    if y.shape[1] > size:  # cells are scored by their probability, which cannot pile up
+        rounding = rounding * (y[:, :size] == y[:, size:]).any(dim=0)[:, None]
+    levels = stds.new_tensor(FLOOR_QUANTILES)
+    floors = [rounding.maximum(std.square()).to(error) for std in stds.quantile(levels, dim=0)]
+    most = mean_loss(floors[-1]) + ALLOWANCE * size
+    return next((floor for floor in floors if mean_loss(floor) <= most), floors[-1])

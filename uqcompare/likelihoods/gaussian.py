@@ -47,6 +47,7 @@ class Gaussian(NormalNoise):
     """A mean for each target. The noise is its ``variance``, the same for all rows."""
 
     name = "gaussian"
+    about = "normal noise of one level"
     one_variance = True
 
     def variance(self, outputs: Tensor, noise: Noise) -> Tensor:

@@ -20,6 +20,7 @@ class Heteroscedastic(NormalNoise):
     """
 
     name = "heteroscedastic"
+    about = "normal noise whose level the network predicts"
     per_target = 2
     calibration_loss = "eauc"
 
@@ -63,8 +64,14 @@ class Heteroscedastic(NormalNoise):
         return {"error": mean_square(y - self.mean(outputs), weight)}
 
     def settle(self, noise: Noise, outputs: Tensor, y: Tensor, weight: Tensor) -> Noise:
-        floor = least_variance(noise["error"], self.std(outputs, {})[..., None], y)[..., 0]
-        return {"floor": floor, "factor": torch.ones_like(floor)}
+        def settled(floor: Tensor) -> Noise:
+            return {"floor": floor[..., 0], "factor": torch.ones_like(floor[..., 0])}
+
+        def mean_loss(floor: Tensor) -> Tensor:
+            return self.loss(outputs, y, noise | settled(floor)) @ weight.to(y) / weight.sum()
+
+        stds = self.std(outputs, {})[..., None]
+        return settled(least_variance(noise["error"], stds, y, mean_loss))
 
     def rescale(self, noise: Noise, factor: Tensor | float) -> Noise:
         floor = noise["floor"].maximum(noise["floor"] * factor)

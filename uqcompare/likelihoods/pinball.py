@@ -12,6 +12,9 @@ from torch.nn import functional
 from uqcompare.distributions import Quantiles
 from uqcompare.likelihoods.base import Likelihood, Noise, mean_square
 from uqcompare.likelihoods.floors import LEAST_STD, least_variance
+from uqcompare.likelihoods.gaussian import normal_loss
+
+WIDEST_CELL = 1.5
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Pinball(Likelihood):
 
     levels: Sequence[float] = (0.025, 0.16, 0.5, 0.84, 0.975)
     name = "quantile"
+    about = "quantiles, with no assumed shape"
     offered = False
     smooth = False
 
@@ -53,21 +57,34 @@ class Pinball(Likelihood):
         return outputs[..., : self.size, None] + slopes @ self._steps.to(outputs).T
 
     def loss(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        excess, error = self.quantiles(outputs, noise) - y[..., None], noise["error"]
-        return ((self._signs(excess) * excess).sum(-1) / error.sqrt() + 0.5 * error.log()).sum(-1)
+        lower, upper = (end[..., None] for end in self._ends(y))
+        quantiles, error = self.quantiles(outputs, noise), noise["error"]
+        inside = quantiles.clamp(lower, upper) - lower
+        above = (quantiles - upper).relu() + inside.square() / (2 * (upper - lower) + 1e-30)
+        each = above - outputs.new_tensor(self.levels) * (quantiles - (lower + upper) / 2)
+        return (each @ self._weights.to(outputs) / error.sqrt() + 0.5 * error.log()).sum(-1)
 
     def gradient(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        excess = self.quantiles(outputs, noise) - y[..., None]
-        signs = self._signs(excess) / noise["error"].sqrt()[..., None]
+        lower, upper = (end[..., None] for end in self._ends(y))
+        below = ((self.quantiles(outputs, noise) - lower) / (upper - lower + 1e-30)).clamp(0, 1)
+        signs = (below - outputs.new_tensor(self.levels)) * self._weights.to(outputs)
+        signs = signs / noise["error"].sqrt()[..., None]
         for_steps = (signs @ self._steps.to(outputs)).flatten(-2)
         return torch.cat([signs.sum(-1), for_steps * outputs[..., self.size :].sigmoid()], dim=-1)
 
     def fit_noise(self, outputs: Tensor, y: Tensor, weight: Tensor) -> Noise:
-        return {"error": mean_square(y - outputs[..., : self.size], weight)}
+        return {"error": mean_square(self._errors(outputs, y), weight)}
 
     def settle(self, noise: Noise, outputs: Tensor, y: Tensor, weight: Tensor) -> Noise:
-        floor = least_variance(noise["error"], self.slopes(outputs), y)
-        return {"floor": floor, "factor": torch.ones_like(floor[..., 0])}
+        def settled(floor: Tensor) -> Noise:
+            return {"floor": floor, "factor": torch.ones_like(floor[..., 0])}
+
+        def mean_loss(floor: Tensor) -> Tensor:
+            """As a normal's, since the pinball loss hardly feels a quiet region."""
+            variance = self.slopes(outputs).square().maximum(floor).mean(dim=-1)
+            return normal_loss(self._errors(outputs, y), variance) @ weight.to(y) / weight.sum()
+
+        return settled(least_variance(noise["error"], self.slopes(outputs), y, mean_loss))
 
     def rescale(self, noise: Noise, factor: Tensor | float) -> Noise:
         return noise | {"factor": noise["factor"] * factor}
@@ -75,6 +92,7 @@ class Pinball(Likelihood):
     def residuals(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
         """The targets' normal scores."""
         values = self.quantiles(outputs, noise).flatten(0, -3).double().cpu().numpy()
+        y = self._errors(outputs, y) + outputs[..., : self.size]
         scores = Quantiles(self.levels, values).to_score(y.flatten(0, -2).cpu().numpy())
         return torch.from_numpy(scores).to(outputs).view_as(y)
 
@@ -82,5 +100,14 @@ class Pinball(Likelihood):
         values = self.quantiles(outputs, noise).mean(dim=0)
         return Quantiles(self.levels, values.squeeze(1).double().cpu().numpy())
 
-    def _signs(self, excess: Tensor) -> Tensor:
-        return ((excess > 0).to(excess) - excess.new_tensor(self.levels)) * self._weights.to(excess)
+    def _ends(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """A target that is known only to lie in a cell counts as spread evenly over it."""
+        lower, upper = y[..., : self.size], y[..., -self.size :]
+        if y.shape[-1] == self.size:
+            return y, y
+        cut = (upper - lower - WIDEST_CELL).relu()  # off the open end, which is the far one
+        return lower + cut * (lower + upper < 0), upper - cut * (lower + upper > 0)
+
+    def _errors(self, outputs: Tensor, y: Tensor) -> Tensor:
+        lower, upper = self._ends(y)
+        return (lower + upper) / 2 - outputs[..., : self.size]

@@ -26,6 +26,7 @@ class Student(Heteroscedastic):
     """
 
     name = "student"
+    about = "heavy-tailed noise"
 
     @classmethod
     def target(cls, y: Array, weight: Array) -> Scaling:

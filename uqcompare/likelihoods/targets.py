@@ -1,7 +1,7 @@
 """Putting a target on a network's scale, and answering in the user's own terms."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,24 @@ from uqcompare._support.errors import InputError
 from uqcompare.distributions import Categorical, Continuous
 
 
+class Target(Protocol):
+    """The map between a user's target and a network's scale."""
+
+    @property
+    def size(self) -> int:
+        """How many outputs or classes there are."""
+
+    def encode(self, y: Array) -> Array: ...
+
+    def decode(self, p: Any) -> Any: ...
+
+    def describe(self) -> list[str]:
+        """What it takes the possible values to be."""
+        return []
+
+
 @dataclass
-class Scaling:
+class Scaling(Target):
     """Standardises a regression target by its training rows."""
 
     shift: Array
@@ -44,7 +60,7 @@ class Scaling:
 
 
 @dataclass
-class Labels:
+class Labels(Target):
     """Numbers the classes."""
 
     classes: Array
@@ -70,6 +86,3 @@ class Labels:
     def decode(self, p: Any) -> Categorical:
         p.classes = self.classes
         return p
-
-
-Target = Scaling | Labels

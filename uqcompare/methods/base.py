@@ -65,8 +65,13 @@ class Method(BaseEstimator, ABC):
     def check(self) -> None:
         """Refuse settings that make no sense."""
 
+    @property
+    def plain(self) -> bool:
+        """Whether its settings make the plain network and normal noise the defaults."""
+        return False
+
     def default_likelihood(self) -> str:
-        """The likelihood for regression, where the user names none."""
+        """The likelihood for a regression whose noise is normal, where the user names none."""
         return "heteroscedastic"
 
     def likelihood(self, chosen: Likelihood) -> Likelihood:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,7 +52,12 @@ class DropoutEnsemble(Method):
     def fit(self, problems: Sequence[Problem], setup: Setup) -> Sequence[Predictor]:
         if isinstance(setup.network, StackedMLP) and len(setup.network.widths) == 2:
             raise InputError("Dropout needs hidden units. Give the network a hidden layer.")
-        parts, _ = self._train(problems, setup, self._rates(problems, setup), self.members)
+        rates: list[Any] = [self.rate] * len(problems)
+        if self.rate == "auto":
+            rates, best = self._tuned(problems, setup)
+            if self.members == 1 and setup.training.validation_fraction:
+                return [Pooled([part]) for part in best]
+        parts, _ = self._train(problems, setup, rates, self.members)
         return [Pooled(parts[i : i + self.members]) for i in range(0, len(parts), self.members)]
 
     def attach(self, trained: Trained) -> Predictor:
@@ -73,10 +79,10 @@ class DropoutEnsemble(Method):
                 )
         return with_fitted_noise(parts, trained)
 
-    def _rates(self, problems: Sequence[Problem], setup: Setup) -> list[float]:
+    def _tuned(
+        self, problems: Sequence[Problem], setup: Setup
+    ) -> tuple[list[float], list[Sampled]]:
         """Train one network for each candidate rate along the stack, and take the best of each."""
-        if not isinstance(self.rate, str):
-            return [self.rate] * len(problems)
         if not setup.training.validation_fraction:
             setup = replace(setup, training=replace(setup.training, validation_fraction=0.1))
         # A repeated problem keeps its seed, so that the candidates meet equal luck.
@@ -84,12 +90,12 @@ class DropoutEnsemble(Method):
         parts, data = self._train(candidates, setup, list(RATES) * len(problems), 1)
         assert data.held is not None
         # An ensemble's members already guard against outliers, so it takes the best rate as it is.
-        errors, rates = 1 if self.members == 1 else 0, []
+        errors, best = 1 if self.members == 1 else 0, []
         for start in range(0, len(parts), len(RATES)):
             rows = data.rows(data.held, start)
             losses = torch.stack([part.loss(rows) for part in parts[start : start + len(RATES)]])
-            rates.append(_highest_as_good(losses * rows.weight, errors))
-        return rates
+            best.append(start + _highest_as_good(losses * rows.weight, errors))
+        return [RATES[i % len(RATES)] for i in best], [parts[i] for i in best]
 
     def _train(
         self, problems: Sequence[Problem], setup: Setup, rates: list[float], members: int
@@ -103,14 +109,14 @@ class DropoutEnsemble(Method):
         ], data
 
 
-def _highest_as_good(losses: Tensor, errors: int) -> float:
-    """The highest rate whose rows' losses are within so many paired standard errors of the best's.
+def _highest_as_good(losses: Tensor, errors: int) -> int:
+    """The last rate whose rows' losses are within so many paired standard errors of the best's.
 
     A few validation rows seldom hold the outlier that too low a rate would be punished by.
     """
     gaps = losses - losses[losses.mean(dim=1).argmin()]
     error = gaps.std(dim=1, correction=0) / math.sqrt(gaps.shape[1])
-    return RATES[int((gaps.mean(dim=1) <= errors * error).nonzero()[-1])]
+    return int((gaps.mean(dim=1) <= errors * error).nonzero()[-1])
 
 
 def _sample(

@@ -87,6 +87,12 @@ class Fisher(Method):
         check_range("memory_budget", self.memory_budget)
         check_count("samples", self.samples, 2)
 
+    @property
+    def plain(self) -> bool:
+        usual = self.prior_precision in ("auto", "validation") and self.covariance == "model"
+        estimated = isinstance(self.noise_variance, str) and self.noise_variance == "estimate"
+        return not (usual and estimated) or self.structure == "full"
+
     def default_likelihood(self) -> str:
         return "gaussian"
 
@@ -96,7 +102,7 @@ class Fisher(Method):
         work = network.size**2 * (len(rows) * likelihood.width + 3 * network.size)
         # For classes the evidence picks too weak a prior, and the probabilities come out timid.
         suits = likelihood.noisy and self._by_evidence(rows) and not given.calibration_loss
-        if suits and work <= LM_STEP_WORK:
+        if suits and network.columns is None and work <= LM_STEP_WORK:
             given = given.with_defaults(optimizer="lm")
         return super().training(given, network, likelihood, rows)
 
@@ -119,7 +125,7 @@ class Fisher(Method):
         result = estimate(
             model, likelihood, noise or {}, request, trained.batches, trained.validation
         )
-        return Propagated.of(result, likelihood, self.samples, trained.batches)
+        return Propagated.of(result, likelihood, self.samples, trained.batches, not self.plain)
 
     def fit_members(
         self, problems: Sequence[Problem], setup: Setup, members: int
@@ -153,7 +159,9 @@ class Fisher(Method):
                 request.noise = request.noise or noise_rules.known
             noise = known[i // members] or trained.noise[i]
             result = estimate(model, setup.likelihood, noise, request, seen, held)
-            fitted.append(Propagated.of(result, setup.likelihood, self.samples, seen))
+            fitted.append(
+                Propagated.of(result, setup.likelihood, self.samples, seen, not self.plain)
+            )
         return fitted
 
     def _train_on_all_rows(

@@ -3,10 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
+from uqcompare._support.arrays import Array
 from uqcompare.data.features import Encoder
-from uqcompare.distributions import Distribution
+from uqcompare.data.ranges import FAR
+from uqcompare.distributions import Continuous, Coupled, Distribution
+from uqcompare.likelihoods import LIKELIHOODS
 from uqcompare.likelihoods.targets import Target
 from uqcompare.methods.base import Predictor
 
@@ -29,7 +33,26 @@ class Fitted:
     """Whether whole numbers reach the network as they are, and not as floats."""
     reading: dict[str, Any] = field(default_factory=dict)
     """What the command line was told about the training file, for the files that follow it."""
+    correlation: Array | None = None
+    """That of the noise in several outputs, where they have any."""
+    noise_variance: Array | None = None
+    """The training rows' mean aleatoric variance, in the user's units."""
 
-    def predict(self, x: Tensor) -> Distribution:
-        p = self.target.decode(self.predictor.predict(x))
+    def describe(self) -> str:
+        about = [LIKELIHOODS[self.likelihood].about, *self.target.describe()]
+        about += ["noise that is correlated between outputs"] * (self.correlation is not None)
+        return f"Likelihood: {self.likelihood} ({'; '.join(about)})."
+
+    def predict(self, x: Tensor, beyond: Array | None = None) -> Distribution:
+        """Predict encoded rows that lie so far ``beyond`` the training range."""
+        p: Any = self.predictor.predict(x)
+        clipped = self.encoder is not None and self.encoder.ramps is not None
+        if clipped and beyond is not None and beyond.max() > FAR and isinstance(p, Continuous):
+            # Clipped inputs hide the distance from the network. So doubt all that it says there:
+            # the standardised target could be anywhere in its own spread, or as far again.
+            doubt = np.clip(beyond / FAR - 1, 0, 1).reshape(-1, *[1] * (len(p.shape) - 1))
+            p = p._widened(doubt**2 * (1 + p.mean**2))
+        if self.correlation is not None:
+            p = Coupled(p, self.correlation)
+        p = self.target.decode(p)
         return p if self.calibrator is None else self.calibrator.transform(p)

@@ -24,7 +24,7 @@ from uqcompare.methods.base import Predictor
 from uqcompare.methods.sampled import check_outputs
 
 LARGEST_MATRIX = 10_000  # parameters; their covariance then takes 0.8 GB
-USUAL_ROWS = 256
+USUAL_ROWS, CENTRING_ROWS = 256, 1024
 OUTSIDE = 1e-6  # the share of a Jacobian's length that may lie in uninformed directions
 
 
@@ -39,7 +39,10 @@ class Propagated(Predictor):
     """The greatest leverage that any of a sample of training rows has when left out."""
 
     @classmethod
-    def of(cls, estimate: Estimate, likelihood: Likelihood, samples: int, seen: Batches) -> Self:
+    def of(
+        cls, estimate: Estimate, likelihood: Likelihood, samples: int, seen: Batches, centred: bool
+    ) -> Self:
+        """With ``centred``, the variance leaves the mean prediction of the seen rows as it was."""
         fitted, found = cls(estimate, likelihood, samples), []
         for rows in seen.spaced(USUAL_ROWS).blocks(1):
             # A new row is like a training row that was left out, whose leverage is h / (1 - h).
@@ -47,13 +50,23 @@ class Propagated(Predictor):
             rest = 1 - leverage * rows.weight
             found.append(leverage.where(rest < 1e-6, leverage / rest))
         fitted.usual_leverage = float(torch.cat(found).nan_to_num(posinf=0).max())
+        if centred and not likelihood.noisy:
+            sample = list(seen.spaced(CENTRING_ROWS).blocks(1))
+            moments = zip(*(fitted.moments(rows.x, fitted._joint) for rows in sample), strict=True)
+            weight = torch.cat([rows.weight for rows in sample])
+            outputs, covariance = map(torch.cat, moments)
+            estimate.noise = likelihood.centre(outputs, covariance, weight, samples)
         return fitted
+
+    @property
+    def _joint(self) -> bool:
+        return self.likelihood.size <= WIDEST_JOINT
 
     def networks(self) -> list[nn.Module]:
         return [self.estimate.model.network.module(self.estimate.model.theta)]
 
     def predict(self, x: Tensor) -> Distribution:
-        outputs, covariance = self.moments(x, joint=self.likelihood.size <= WIDEST_JOINT)
+        outputs, covariance = self.moments(x, self._joint)
         return self.likelihood.propagate(outputs, covariance, self.estimate.noise, self.samples)
 
     def moments(self, x: Tensor, joint: bool) -> tuple[Tensor, Tensor]:
@@ -91,7 +104,8 @@ class Propagated(Predictor):
         if size > LARGEST_MATRIX:
             raise InputError(
                 f"The covariance of {size:,} parameters would take {8 * size**2 / 2**30:,.1f} GB; "
-                f"the limit is {LARGEST_MATRIX:,} parameters. Use structure='last_layer'."
+                f"the limit is {LARGEST_MATRIX:,} parameters. Use structure='last_layer', or a "
+                "smaller network such as uq.MLP()."
             )
         return self.estimate.posterior.matrix(self._outline.shapes)
 

@@ -104,7 +104,7 @@ def error(y: Any, p: Any) -> Array:
 
 
 def _targets(y: Any, p: Any) -> Array:
-    return match_shape(y, as_continuous(p).mean.shape, "y")
+    return match_shape(y, as_continuous(p).shape, "y")
 
 
 def _by_row(values: Array) -> Array:

@@ -47,6 +47,7 @@ class MeanField(Network):
         self.base, self.moped, self.prior_variance = base, moped, prior_std**2
         self.sizes, self.row_cost = base.sizes, base.row_cost
         self.learning_rate = base.learning_rate * (0.1 if moped else 0.4)
+        self.least_steps = base.least_steps
         self.prior_mean = moped[0][: self.size].clone() if moped else torch.zeros(())
 
     def parts(self, theta: Tensor) -> tuple[Tensor, Tensor]:

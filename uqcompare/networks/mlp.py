@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ ACTIVATIONS = {
 
 @dataclass
 class MLP(BaseEstimator):
-    """The built-in network: dense layers, sized to the data.
+    """The plain network: dense layers on standardised inputs, as in the paper and most benchmarks.
 
     Args:
         hidden: The width of each hidden layer; ``()`` gives a linear model.
@@ -44,9 +44,15 @@ class MLP(BaseEstimator):
 
     hidden: Sequence[int] = (50,)
     activation: str = "gelu"
+    ramps: ClassVar[bool] = False
 
-    def build(self, inputs: int, outputs: int) -> "StackedMLP":
-        """Check the settings and size the network."""
+    def build(
+        self, inputs: int, outputs: int, columns: Sequence[int] | None = None
+    ) -> "StackedMLP":
+        """Check the settings and size the network.
+
+        :meta private:
+        """
         check_choice("activation", self.activation, ACTIVATIONS)
         if not isinstance(self.hidden, Sequence):
             raise InputError(f"hidden must list the layers' widths, as in ({self.hidden},).")

@@ -9,7 +9,11 @@ from uqcompare.distributions import Categorical, Continuous
 
 
 def prediction_table(
-    p: Continuous | Categorical, level: float = 0.95, outputs: Sequence[str] = ()
+    p: Continuous | Categorical,
+    level: float = 0.95,
+    outputs: Sequence[str] = (),
+    quantiles: Sequence[float] = (),
+    thresholds: Sequence[float] = (),
 ) -> pd.DataFrame:
     """Lay predictions out in columns. What a method cannot give is empty, never zero.
 
@@ -33,6 +37,8 @@ def prediction_table(
         "aleatoric_std": np.sqrt(p.aleatoric_variance),
         "epistemic_std": np.full(p.mean.shape, np.nan) if epistemic is None else np.sqrt(epistemic),
         **dict(zip(("lower", "upper"), p.interval(level), strict=True)),
+        **{f"quantile_{share:.15g}": p.quantile(share) for share in quantiles},
+        **{f"above_{value:.15g}": 1 - p.cdf(value) for value in thresholds},
     }
     if p.mean.ndim == 1:
         return pd.DataFrame(columns)

@@ -41,6 +41,10 @@ def _from_1(record: Record) -> Record:
     for name, part in parts.items():
         _check_type_in_1(name, part)
     match record.tag:
+        case "Fitted":
+            parts |= {"correlation": None, "noise_variance": None}
+        case "Encoder":
+            parts |= {"usual": None, "ramps": None}
         case "Sampled" | "Dropped":
             parts["noise"] = _noise_of_1(parts["likelihood"], parts["noise"], 1.0)
         case "Propagated":

@@ -18,10 +18,21 @@ from uqcompare.curvature.jacobian import Full, Jacobian, Outer
 from uqcompare.curvature.linearised import Linearised
 from uqcompare.curvature.posterior import Cholesky, Dense, Kronecker, Posterior, RowSpace
 from uqcompare.data.features import Encoder
-from uqcompare.distributions import Categorical, Mixture, Normal, Quantiles, Recalibrated
+from uqcompare.distributions import (
+    Categorical,
+    Coupled,
+    Mixture,
+    Normal,
+    Quantiles,
+    Recalibrated,
+    Support,
+    Warped,
+)
 from uqcompare.distributions.mixture import Shape
+from uqcompare.distributions.warped import Warp
 from uqcompare.likelihoods import LIKELIHOODS
 from uqcompare.likelihoods.targets import Labels, Scaling
+from uqcompare.likelihoods.warping import Warping
 from uqcompare.methods import METHODS
 from uqcompare.methods.fitted import Fitted
 from uqcompare.methods.propagated import Propagated
@@ -29,6 +40,7 @@ from uqcompare.methods.sampled import Dropped, Pooled, Sampled
 from uqcompare.networks.mlp import MLP, StackedMLP
 from uqcompare.networks.modules import ModuleNetwork
 from uqcompare.networks.recipe import Recipe
+from uqcompare.networks.table import TableNet
 from uqcompare.storage.codec import Record
 from uqcompare.storage.modules import module_parts, rebuild_module
 from uqcompare.training.settings import Training
@@ -67,10 +79,16 @@ def _mixture(members: Normal, shape: dict[str, Any] | None) -> Mixture:
 CONCEPTS = {
     "model": _concept(
         Fitted,
-        "encoder row_shape target predictor likelihood optimizer calibrator names tokens reading",
+        "encoder row_shape target predictor likelihood optimizer calibrator names tokens reading "
+        "correlation noise_variance",
     ),
-    "encoder": _concept(Encoder, "names kinds categories periods centre inverse_scale flagged"),
+    "encoder": _concept(
+        Encoder, "names kinds categories periods centre inverse_scale flagged usual ramps"
+    ),
     "target/scaled": _concept(Scaling, "shift scale"),
+    "target/warped": _concept(Warping, "warp"),
+    "target/warp": _concept(Warp, "latent values support"),
+    "target/support": _concept(Support, "low high whole"),
     "target/classes": _concept(Labels, "classes"),
     "network/dense": _concept(StackedMLP, "widths activation"),
     "network/module": Concept(ModuleNetwork, module_parts, rebuild_module),
@@ -94,6 +112,8 @@ CONCEPTS = {
     "prediction/quantiles": _concept(Quantiles, "levels values"),
     "prediction/classes": _concept(Categorical, "probs classes logits=member_logits", _categorical),
     "prediction/recalibrated": _concept(Recalibrated, "base scores"),
+    "prediction/warped": _concept(Warped, "latent warp"),
+    "prediction/coupled": _concept(Coupled, "base correlation"),
     "prediction/conformal": _concept(Conformalised, "base conformal"),
 }
 
@@ -101,7 +121,7 @@ CONCEPTS = {
 FAMILIES: dict[str, Mapping[str, type]] = {
     "method": METHODS,
     "likelihood": LIKELIHOODS,
-    "settings": {"mlp": MLP, "training": Training},
+    "settings": {"mlp": MLP, "table": TableNet, "training": Training},
     "calibrator": {
         "conformal": Conformal,
         "isotonic": Isotonic,

@@ -8,7 +8,7 @@ from torch import Tensor
 from uqcompare.training.loop import Collector
 from uqcompare.training.objective import Objective
 
-PATIENCE = 0.4  # the share of all steps without a better held-out loss that stops a slice
+PATIENCE = 0.4  # the greatest share of all steps to wait for a better held-out loss
 
 
 class Last(Collector):
@@ -28,7 +28,7 @@ class EarlyStopping(Collector):
     def __init__(self, objective: Objective, like: Tensor) -> None:
         self.objective, self.result = objective, torch.full_like(like, torch.nan)
         self._loss = like.new_full((len(like),), torch.inf)
-        self._waited = torch.zeros_like(self._loss)
+        self._done, self._until = 0.0, torch.full_like(self._loss, PATIENCE)
 
     def collect(self, iterates: Iterator[Tensor], share: float) -> bool:
         final, average, count = self.objective.final, torch.zeros_like(self.result), 0
@@ -41,7 +41,11 @@ class EarlyStopping(Collector):
         loss = self.objective.assess(average)[0].to(self._loss)
         folds = self.objective.data.folds
         loss = loss.view(-1, folds).mean(dim=1).repeat_interleave(folds)
-        better = (loss < self._loss) & (self._waited < PATIENCE)
+        better = (loss < self._loss) & (self._done < self._until)
         self.result[better], self._loss[better] = average[better], loss[better]
-        self._waited = torch.where(better, 0, self._waited + share)
-        return bool((self._waited >= PATIENCE).all())
+        # A slice that took long to get here may take as long again to do better.
+        self._done += share
+        self._until[better] = self._done + min(
+            PATIENCE, self.objective.network.patience + self._done
+        )
+        return bool((self._until <= self._done).all())

@@ -8,7 +8,6 @@ from sklearn.base import BaseEstimator
 
 from uqcompare._support.errors import check_choice, check_count, check_range
 
-LEAST_STEPS = 6000
 LEAST_EPOCHS = 30
 
 
@@ -22,9 +21,10 @@ class Training(BaseEstimator):
     Args:
         optimizer: ``"adam"``, or ``"lm"``: Adam, then full-batch Levenberg-Marquardt steps.
             By default ``"lm"`` for the Fisher methods' small regressions, and else ``"adam"``.
-        epochs: Passes over the rows. By default, enough for 6,000 steps, and at least 30.
+        epochs: Passes over the rows. By default, enough for 2,000 steps on the default network
+            and 6,000 on others, and at least 30.
         batch_size: By default 32 to 512, growing with the rows.
-        learning_rate: Adam's peak step. By default 0.03, and less for wide or deep networks.
+        learning_rate: Adam's peak step. By default 0.03 or less, by the network.
         weight_decay: The precision of a normal prior on the weights, against the summed loss of
             standardised data. By default each method's own. If it is set, Fisher trains the very
             network that the baseline does.
@@ -70,11 +70,11 @@ class Training(BaseEstimator):
         """
         return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
-    def batch_and_steps(self, rows: int) -> tuple[int, int]:
+    def batch_and_steps(self, rows: int, least_steps: int = 0) -> tuple[int, int]:
         """The batch size and the number of Adam steps for this many training rows."""
         automatic = min(max(2 ** round(math.log2(rows**0.6)), 32), 512)
         batch = min(self.batch_size or automatic, rows)
         per_epoch = math.ceil(rows / batch)
         if self.epochs is None:
-            return batch, max(LEAST_STEPS, LEAST_EPOCHS * per_epoch)
+            return batch, max(least_steps, LEAST_EPOCHS * per_epoch)
         return batch, self.epochs * per_epoch

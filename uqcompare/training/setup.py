@@ -15,6 +15,8 @@ from uqcompare.curvature.noise import widening
 from uqcompare.data.holdout import FOLDS
 from uqcompare.likelihoods.base import Likelihood, Noise, mean_square, stacked, take
 from uqcompare.networks.base import Network
+from uqcompare.networks.mlp import StackedMLP
+from uqcompare.networks.table import DECAY_SHARE, Gated
 from uqcompare.training.adam import Adam
 from uqcompare.training.collectors import EarlyStopping, Last
 from uqcompare.training.levenberg import refine
@@ -66,16 +68,24 @@ class Setup:
 
     def objective(self, data: Slices, decay: float = 0.0) -> Objective:
         """The objective under a method's weight decay, unless the user has set one."""
+        decay *= 1 if self.network.columns is None else DECAY_SHARE
         decay = decay if self.training.weight_decay is None else self.training.weight_decay
         prior = torch.full((len(data), 1), decay, dtype=torch.float64, device=data.x.device)
         return Objective(self.network, self.likelihood, data, prior, {})
 
     def descend(self, objective: Objective, dropout: Sequence[float] | None = None) -> Tensor:
         """Train with Adam, and leave the objective with the noise that suits the result."""
-        source = BatchGradients(objective, self.training, dropout)
-        rule = Adam(source, self.training.learning_rate or self.network.learning_rate)
-        stopping = EarlyStopping(objective, source.theta) if objective.data.held else Last()
+        network = self.network
+        if isinstance(network, StackedMLP) and network.columns is not None:
+            data = objective.data
+            rows = (data.rows(data.kept, i) for i in range(len(data)))
+            network = Gated(network, network.columns, rows)
+        trained = replace(objective, network=network)
+        source = BatchGradients(trained, self.training, dropout)
+        rule = Adam(source, self.training.learning_rate or network.learning_rate)
+        stopping = EarlyStopping(trained, source.theta) if trained.data.held else Last()
         theta = check_converged(train(rule, stopping))
+        theta = network.fold(theta) if isinstance(network, Gated) else theta
         objective.noise = objective.assess(theta)[1]
         return theta
 

@@ -25,7 +25,7 @@ class BatchGradients:
     ) -> None:
         data, sizes = objective.data, objective.data.kept.sizes
         self.objective, self.training = objective, training
-        batch, self.steps = training.batch_and_steps(max(sizes))
+        batch, self.steps = training.batch_and_steps(max(sizes), objective.network.least_steps)
         self.batch = min(batch, *sizes)
         self._randomness = Randomness(data.streams(), dropout or [0.0] * len(data))
         self.theta = objective.network.initial(self._randomness.streams).to(data.x.device)

@@ -1,0 +1,43 @@
+"""Where a column's values usually lie, told so that a typo cannot move it."""
+
+import numpy as np
+
+from uqcompare._support.arrays import Array
+
+MARGIN = 2.0  # a value this many usual ranges beyond that range does not extend it
+FAR = 0.5  # a row this many ranges beyond the usual range is far outside it
+MOST_STRAYS, STRAY_GAP, LEAST_ROWS = 3, 8.0, 20
+
+
+def usual_range(values: Array) -> tuple[float, float]:
+    """The least and the greatest of some values without gaps, but for any that are far from all."""
+    if not len(values):
+        return 0.0, 0.0
+    low, high = (
+        np.quantile(values, 0.01, method="higher"),
+        np.quantile(values, 0.99, method="lower"),
+    )
+    reach = MARGIN * (high - low) if high > low else np.inf
+    near = values[(low - reach <= values) & (values <= high + reach)]
+    return float(near.min()), float(near.max())
+
+
+def distance_beyond(numbers: Array, usual: Array) -> Array:
+    """How far each row's furthest number lies outside its range (2, numbers), in units of it."""
+    low, high = usual
+    excess = np.fmax(low - numbers, numbers - high) / np.where(high > low, high - low, np.inf)
+    return np.fmax.reduce(excess, axis=1, initial=0)
+
+
+def stray_rows(y: Array) -> Array:
+    """The few rows whose target is many times further from the median than any other's.
+
+    A heavy tail thins out by degrees; a slipped decimal point leaves a gap.
+    """
+    found: set[int] = set()
+    for column in y.reshape(len(y), -1).T if len(y) >= LEAST_ROWS else ():
+        distance = np.abs(column - np.median(column))
+        top = np.argsort(-distance)[: MOST_STRAYS + 1]
+        apart = (distance[top[:-1]] > STRAY_GAP * distance[top[1:]]) & (distance[top[1:]] > 0)
+        found.update(top[: 1 + np.flatnonzero(apart)[-1]] if apart.any() else ())
+    return np.array(sorted(found), int)
