@@ -4,7 +4,7 @@ BIN := .venv/bin
 DATA ?= concrete
 REFERENCE ?= ../shared/data
 
-.PHONY: compare test lint book check-book bench uci clean
+.PHONY: compare test lint book check-book bench everyday uci clean
 
 compare: .venv/installed-core
 	$(BIN)/uqcompare compare $(DATA) $(OPTIONS)
@@ -34,6 +34,9 @@ check-book: book .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
+
+everyday: .venv/installed-peers
+	$(BIN)/python -m benchmarks.everyday
 
 uci: .venv/installed-core
 	$(BIN)/python -m benchmarks.uci $(REFERENCE)/uci

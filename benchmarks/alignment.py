@@ -38,7 +38,11 @@ def eauc_scores(train: tuple, test: tuple, loss: str | None, seed: int) -> dict:
     X, y, X_test, y_test = (part.reshape(len(part), -1) for part in (*train, *test))
     training = uq.Training(calibration_loss=loss, calibration_weight=3.0 * y.shape[1])
     model = uq.Regressor(
-        "baseline", likelihood="heteroscedastic", training=training, random_state=seed
+        "baseline",
+        network=uq.MLP(),
+        likelihood="heteroscedastic",
+        training=training,
+        random_state=seed,
     )
     p = model.fit(X, y).predict_distribution(X_test)
     errors = np.linalg.norm((p.mean - y_test).reshape(len(p), -1, 2), axis=2).mean(axis=1)
@@ -53,7 +57,7 @@ def avuc_scores(name: str, loss: str | None, seed: int) -> dict:
     X, y = uq.datasets.load(name)
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.3, random_state=seed)
     model = uq.Classifier(
-        "baseline", training=uq.Training(calibration_loss=loss), random_state=seed
+        "baseline", network=uq.MLP(), training=uq.Training(calibration_loss=loss), random_state=seed
     )
     p = model.fit(X, y).predict_distribution(X_test)
     threshold = uq.metrics.avu_threshold(y, model.predict_distribution(X))

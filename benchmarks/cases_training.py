@@ -12,7 +12,7 @@ from benchmarks.common import Case, regression, standard_splits
 
 EPOCHS, BATCH, RATE = 40, 32, 0.01
 TRAINING = uq.Training(epochs=EPOCHS, batch_size=BATCH, learning_rate=RATE, validation_fraction=0)
-MATCHED = {"training": TRAINING, "likelihood": "heteroscedastic"}
+MATCHED = {"training": TRAINING, "likelihood": "heteroscedastic", "network": uq.MLP()}
 X, Y = regression(1030)
 
 
@@ -85,7 +85,7 @@ variational = partial(fits, "1 network", "variational", "bayesian-torch", bayesi
 
 
 def prediction() -> Iterator[Case]:
-    model = uq.Regressor("deep_ensemble", training=TRAINING, random_state=0).fit(X, Y)
+    model = uq.Regressor("deep_ensemble", random_state=0, **MATCHED).fit(X, Y)
     nets, centre, scale = model.networks_, X.mean(axis=0), X.std(axis=0)
 
     @torch.no_grad()

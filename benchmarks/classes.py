@@ -50,7 +50,7 @@ def main(folder: str) -> None:
             y = X.pop(X.columns[-1]).astype(str)
         start = time.perf_counter()
         with tempfile.TemporaryDirectory() as out:
-            ours = uq.compare(X, y, n_jobs=-1, out=out).summary()
+            ours = uq.compare(X, y, network=uq.MLP(), n_jobs=-1, out=out).summary()
         ours["comparison_seconds"] = time.perf_counter() - start
         peers = {"scikit-learn": ScaledMLP(False), "scikit-learn, stopped early": ScaledMLP(True)}
         both = pd.concat([ours, uq.compare(X, y, peers, shift=(), n_jobs=-1).summary()])

@@ -11,7 +11,6 @@ from torch import nn
 
 import uqcompare as uq
 from benchmarks.common import record, regression
-from uqcompare.methods import METHODS
 
 
 class Recurrent(nn.Module):
@@ -69,7 +68,11 @@ def main(*names: str) -> None:
     shapes = [(50_000, 20), (500_000, 20), (2000, 2000)]
     runs = [(name, trained, name) for name in ("ResNet-18", "LSTM")]
     runs += [("from_trained, 8-50-1", attached, rows) for rows in (100_000, 1_000_000)]
-    runs += [(method, table, method, *shape) for method in METHODS for shape in shapes]
+    runs += [
+        (method, table, method, *shape)
+        for method in ("deep_ensemble", "fisher")
+        for shape in shapes
+    ]
     rows = []
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for run in runs:

@@ -26,11 +26,13 @@ def main(folder: str, *names: str) -> None:
             task="regression",
             splits=standard_splits(len(table), SPLITS[name]),
             network=uq.MLP((100 if name == "protein" else 50,)),
+            likelihood="normal",
             shift=(),
             n_jobs=-1,
             out=Path("results/uci") / name,
         )
         scores = result.scores.pivot(index=["method", "split"], columns="metric", values="value")
+        scores["nll"] = result.score(uq.metrics.nll).unstack()  # the density, as published
         scores = scores[["nll", "rmse", "coverage"]].reset_index()
         scores.insert(0, "set", name)
         record("uci", scores, key="set")

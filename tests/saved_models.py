@@ -66,6 +66,12 @@ MODELS = {
     "netcal": fitted(uq.Baseline(), NAMES, calibrator=Netcal("histogram")),
     "temperature": fitted(uq.FisherEnsemble(members=2), NAMES, calibrator=TemperatureScaling()),
     "label-sets": fitted("baseline", HIGH, calibrator="conformal"),
+    "table": fitted(
+        "fisher",
+        np.exp(TWO[:, :1] - 10 + 0.1 * X[:, :2]).round(1),
+        FRAME,
+        network=uq.TableNet((2,)),
+    ),
     "student": fitted(uq.DeepEnsemble(2), likelihood="student", calibrator=Conformal("quantile")),
 }
 

@@ -96,7 +96,16 @@ def test_fit_then_predict_next_months_rows(houses, command):
     status, printed = command("predict", "m.uq", "later.csv", "--out", "p.csv", "--copy", "id")
     found = pd.read_csv("p.csv")
     assert status == 0 and "town was rare or unseen in training: 1" in printed
-    assert list(found) == ["ID", "mean", "std", "aleatoric_std", "epistemic_std", "lower", "upper"]
+    assert list(found) == [
+        "ID",
+        "mean",
+        "std",
+        "aleatoric_std",
+        "epistemic_std",
+        "lower",
+        "upper",
+        "outside",
+    ]
     expected = uq.load("m.uq").predict_distribution(later.assign(town=["a", "=c", "new", None]))
     assert found["upper"].to_numpy() == pytest.approx(expected.interval(0.95)[1])
     pd.DataFrame({"id": [7]}).reindex(columns=later.columns).to_csv("blank.csv", index=False)

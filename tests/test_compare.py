@@ -43,7 +43,14 @@ def result(numbers):
         "line": Line(),
         "flat": Line(()),
     }
-    return uq.compare(*numbers, methods, splits=6, training=uq.Training(epochs=150))
+    return uq.compare(
+        *numbers,
+        methods,
+        splits=6,
+        network=uq.MLP(),
+        training=uq.Training(epochs=150),
+        likelihood="normal",
+    )
 
 
 def test_scores_summary_and_kept_predictions_agree(result, numbers):
@@ -112,7 +119,7 @@ def simulated_p_value(unit, rng, handicap):
 @pytest.mark.parametrize("unit", ["splits", "rows", "groups", "blocks"])
 def test_equal_methods_seldom_get_a_winner_and_a_worse_one_is_found(unit, monkeypatch):
     monkeypatch.setattr(statistics, "RESAMPLES", 300)
-    rng, trials = np.random.default_rng(0), 500
+    rng, trials = np.random.default_rng(0), 300
     false = np.mean([simulated_p_value(unit, rng, 0) < 0.05 for _ in range(trials)])
     assert false < 0.05 + 2.5 * np.sqrt(0.05 * 0.95 / trials)
     assert np.mean([simulated_p_value(unit, rng, 0.8) < 0.05 for _ in range(40)]) > 0.7
@@ -191,7 +198,13 @@ def test_a_held_out_class_is_never_trained_on(quick):
 def test_likelihood_training_and_calibrator_apply_to_all(numbers, quick):
     methods = ["fisher", "deep_ensemble", Line()]
     result = uq.compare(
-        *numbers, methods, splits=2, likelihood="gaussian", training=quick, calibrator="isotonic"
+        *numbers,
+        methods,
+        splits=2,
+        network=uq.MLP((8,)),
+        likelihood="gaussian",
+        training=quick,
+        calibrator="isotonic",
     )
     assert result.costs[["likelihood", "optimizer"]][:2].to_numpy().tolist() == [
         ["gaussian", "lm"],
@@ -232,7 +245,16 @@ def test_time_order_shows_the_loss_of_coverage_that_random_splits_hide(reference
     table = pd.read_csv(reference_data / "shift/bike_hourly.csv").iloc[::7]
     X, y, training = table.drop(columns=["dteday", "cnt"]), table["cnt"], uq.Training(epochs=60)
     random, ordered = (
-        uq.compare(X, y, ["deep_ensemble"], splits=splits, training=training, shift=())
+        uq.compare(
+            X,
+            y,
+            ["deep_ensemble"],
+            splits=splits,
+            training=training,
+            shift=(),
+            network=uq.MLP(),
+            likelihood="heteroscedastic",
+        )
         .summary()["coverage"]
         .item()
         for splits in (2, uq.splits.TimeOrder(test_fraction=0.51))

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -39,7 +40,8 @@ def training_for(case, epochs=15):
 
 def fit(case, X, y, seed=0, network=None):
     network = uq.MLP((12,)) if network is None else network
-    return case(network=network, training=training_for(case), random_state=seed).fit(X, y)
+    epochs = 15 if isinstance(network, uq.MLP) else 2
+    return case(network=network, training=training_for(case, epochs), random_state=seed).fit(X, y)
 
 
 def answer(model, X):
@@ -129,7 +131,9 @@ def test_a_split_does_not_depend_on_another_splits_rows_or_its_own_test_rows(cas
     splits = [(range(50), range(50, 60)), (range(60, 110), range(110, 120))]
 
     def first_row(X, y):
-        result = uq.compare(X, y, [case()], splits=splits, training=training_for(case), shift=())
+        result = uq.compare(
+            X, y, [case(network=uq.MLP((8,)))], splits=splits, training=training_for(case), shift=()
+        )
         p = result.predictions[case.args[0]][0]
         return p.mean[0], p.std[0]
 
@@ -140,7 +144,7 @@ def test_a_split_does_not_depend_on_another_splits_rows_or_its_own_test_rows(cas
 
 @every_case
 def test_scikit_learns_estimator_checks(case):
-    training = training_for(case, epochs=6)
+    training = replace(training_for(case, epochs=3), learning_rate=0.1, batch_size=16, lm_steps=2)
     check_estimator(case(network=uq.MLP((8,)), training=training), on_skip=None)
 
 
@@ -229,7 +233,9 @@ def test_no_variance_collapses_on_whole_numbers(method):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 1))
     y = np.where(X[:, 0] < 0, 0, rng.integers(5, size=300))
-    model = uq.Regressor(method, training=uq.Training(epochs=100), random_state=0).fit(X, y)
+    model = uq.Regressor(
+        method, likelihood="heteroscedastic", training=uq.Training(epochs=30), random_state=0
+    ).fit(X, y)
     assert model.predict_distribution(X).std.min() > 0.25
 
 

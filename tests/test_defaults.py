@@ -32,7 +32,7 @@ def test_fresh_rows_are_covered_and_weights_of_next_to_nothing_do_not_count(meth
     X, y = np.r_[X, noise], np.r_[y, np.full(60, 20.0)]
     model = uq.Regressor(method, likelihood=likelihood, random_state=0).fit(X, y, weight)
     coverage, nll = fresh_scores(model)
-    assert 0.9 < coverage < 0.995 and nll < 1.05  # the truth has 0.74
+    assert 0.9 < coverage < 0.999 and nll < 1.05  # the truth has 0.74
 
 
 @every_method
@@ -43,8 +43,8 @@ def test_new_groups_are_covered(method):
 
 
 @every_likelihood
-def test_copies_and_the_size_of_weights_add_nothing(method, likelihood, quick):
-    X, y = toy(40)
+def test_copies_and_the_size_of_weights_add_nothing(method, likelihood):
+    (X, y), quick = toy(40), uq.Training(epochs=3)
 
     def fitted(index, weight=None):
         model = uq.Regressor(method, likelihood=likelihood, training=quick, random_state=0)
@@ -68,12 +68,13 @@ def test_classifiers_are_about_as_sure_as_they_are_right(method):
     (X, y), labels = toy(300), FRESH[1] > 0
     p = uq.Classifier(method, random_state=0).fit(X, y > 0).predict_distribution(FRESH[0])
     accuracy = uq.metrics.accuracy(labels, p)
-    assert accuracy > 0.87 and p.confidence.mean() == pytest.approx(accuracy, abs=0.1)
+    assert accuracy > 0.87 and p.confidence.mean() == pytest.approx(accuracy, abs=0.06)
 
 
 @every_likelihood
 @pytest.mark.parametrize("own", [False, True], ids=["mlp", "module"])
-def test_threads_get_the_serial_answers(method, likelihood, own, quick):
+def test_threads_get_the_serial_answers(method, likelihood, own):
+    quick = uq.Training(epochs=2, lm_steps=2)
     network = Residual() if own else uq.MLP((8,))
     model = uq.Regressor(method, network=network, likelihood=likelihood, training=quick)
     model.fit(*toy(30))

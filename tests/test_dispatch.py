@@ -17,7 +17,7 @@ from uqcompare.comparison.jobs import Job
 RUN = """uq.compare(
     *uq.datasets.load("yacht"),
     ["baseline", "fisher", "deep_ensemble", "mc_dropout", "variational"],
-    splits=3, training=uq.Training(epochs=100), **options
+    splits=3, network=uq.MLP((12,)), training=uq.Training(epochs=40), **options
 )"""
 
 

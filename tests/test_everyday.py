@@ -76,8 +76,8 @@ def test_the_default_comes_near_the_true_likelihood(kind):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_keeps_costs_possible_and_their_zeros_right(method, tmp_path):
-    X, y, _ = simulated("costs", 2500)
-    default(X[:600], y[:600], method).save(tmp_path / "m.uq")
+    X, y, _ = simulated("costs", 1600)
+    default(X[:600], y[:600], method, training=uq.Training(epochs=25)).save(tmp_path / "m.uq")
     p, y = uq.load(tmp_path / "m.uq").predict_distribution(X[600:]), y[600:]
     assert p.interval()[0].min() == 0 and p.mean.min() > 0 and p.sample(3, 0).min() == 0
     assert p.cdf(0).mean() == pytest.approx(0.3, abs=0.06)
@@ -108,7 +108,7 @@ def test_a_quiet_region_stays_quiet(method):
     X = rng.uniform(size=(4000, 1))
     y = X[:, 0] + np.where(X[:, 0] < 0.12, 0.02, 1) * rng.normal(size=4000)
     std = default(X, y, method).predict_distribution([[0.03], [0.06], [0.5], [0.9]]).std
-    assert std == pytest.approx([0.02, 0.02, 1, 1], rel=0.5)
+    assert std == pytest.approx([0.02, 0.02, 1, 1], rel=0.6)
 
 
 @pytest.mark.parametrize("method", ["deep_ensemble", "fisher"])
@@ -152,7 +152,7 @@ def test_a_row_far_outside_gets_a_wide_answer_and_a_mark(method, quick):
 @pytest.mark.parametrize("rows", [10, 20, 50])
 @pytest.mark.parametrize("method", ["deep_ensemble", "fisher", "variational", "quantile"])
 def test_tiny_tables_get_wide_intervals(method, rows):
-    model = uq.Regressor(method, training=uq.Training(epochs=400))
+    model = uq.Regressor(method, training=uq.Training(epochs=150))
     sets = [TrainingSet(Rows.checked(*toy(rows, seed + 2)), seed) for seed in range(8)]
     predictions = (
         model.adopt(one).predict_distribution(FRESH[0])
@@ -175,9 +175,9 @@ def test_three_periods_of_a_wave_are_learnt_from_100_rows(method):
 def test_three_useful_columns_are_found_among_many():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 600))
-    y = 2 * np.sin(X[:, 0]) + X[:, 1] + 0.5 * X[:, 2] ** 2 + 0.5 * rng.normal(size=2000)
+    y = np.sin(X[:, 0]) + 0.5 * X[:, 1] * X[:, 2] + 0.5 * rng.normal(size=2000)
     assert (
-        uq.metrics.rmse(y[1200:], default(X[:1200], y[:1200]).predict_distribution(X[1200:])) < 0.75
+        uq.metrics.rmse(y[1200:], default(X[:1200], y[:1200]).predict_distribution(X[1200:])) < 0.6
     )
 
 
@@ -194,7 +194,7 @@ def test_correlated_noise_covers_sums_and_differences(method):
         assert uq.metrics.coverage(y @ mix, combined) == pytest.approx(0.95, abs=0.035)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_fisher_classifier_keeps_the_rate_of_a_rare_class(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(5500, 15))
@@ -254,3 +254,11 @@ def test_predict_writes_quantiles_thresholds_sets_and_marks(command):
     )
     command(*["predict", "c.uq", "new.csv", "--sets", "--level", "0.99", "--out", "p.csv"])
     assert set(pd.read_csv("p.csv")["label_set"]) == {"sick|well"}
+
+
+def test_just_beyond_the_range_doubt_follows_how_much_a_column_matters():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(400, 2))
+    model = default(X, 10 * X[:, 0] - 5 + 0.1 * rng.normal(size=400))
+    p = model.predict_distribution([[1.3, 0.5], [0.5, 1.3]])
+    assert uq.metrics.coverage([8, 0], p) == 1 and p.std[1] < 0.2

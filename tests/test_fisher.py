@@ -164,7 +164,9 @@ def test_the_memory_budget_picks_a_form_or_refuses():
 def test_a_small_budget_gives_a_model_trained_here_a_smaller_structure():
     X, y = uq.datasets.load("yacht")
     for budget, form in ((0.003, "full (data space)"), (0.001, "kronecker")):
-        model = uq.Regressor(uq.Fisher(memory_budget=budget), random_state=0)
+        model = uq.Regressor(
+            uq.Fisher(memory_budget=budget), network=uq.MLP(), likelihood="gaussian", random_state=0
+        )
         assert model.fit(X[::2], y[::2]).structure_ == form
         assert uq.metrics.coverage(y[1::2], model.predict_distribution(X[1::2])) > 0.85
 
@@ -299,7 +301,7 @@ def test_training_here_reaches_least_squares_in_the_targets_units(least_squares)
 
 def test_the_evidence_steps_reach_mackays_fixed_point(least_squares):
     X, y, _ = least_squares
-    model = uq.Regressor(network=nn.Linear(3, 1, bias=False), random_state=0).fit(X, y)
+    model = uq.Regressor("fisher", network=nn.Linear(3, 1, bias=False), random_state=0).fit(X, y)
     weights, prior = model.network_.weight.detach().numpy(), model.prior_precision_[0]
     effective = 3 - prior * np.trace(model.parameter_covariance())
     assert prior == pytest.approx(effective / (weights**2).sum(), rel=1e-3)
@@ -361,3 +363,15 @@ def test_splitting_a_unit_leaves_the_pseudo_inverse_variance_alone():
     assert variance([0, 1, 1], [1.0, 0.25, 0.75]) == pytest.approx(
         variance([0, 1], [1.0, 1.0]), rel=1e-7
     )
+
+
+def test_the_whole_fisher_interface_works_on_the_default_network(quick):
+    X, y = uq.datasets.load("yacht")
+    model = uq.Regressor("fisher", network=uq.TableNet((6,)), training=quick, random_state=0)
+    model.fit(X, y)
+    _, j = slow_jacobian(model.network_, model.encode(X[:4]))
+    variance = np.einsum("nd,de,ne->n", j[:, 0], model.parameter_covariance(), j[:, 0])
+    assert model.output_variance(X[:4])[:, 0] == pytest.approx(variance, rel=1e-5)
+    noise = model.predict_distribution(X).aleatoric_variance.mean()
+    assert model.likelihood_ == "mixture" and model.noise_variance_ == pytest.approx(noise, rel=0.3)
+    assert model.prior_precision_ > 0 and model.uninformed(X).mean() < 0.05

@@ -25,8 +25,8 @@ def example(name, rows=1):
 
 
 def settled(noise):
-    """The same noise, as predictions need it: with no floor, and no factor."""
-    return noise | {"floor": torch.zeros(1, 1, 1).double(), "factor": torch.ones(1, 1, 1).double()}
+    """The same noise, as predictions need it: with no floor."""
+    return {"floor": torch.zeros(1, 1, 1).double(), "factor": torch.ones(1, 1, 1).double()} | noise
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)

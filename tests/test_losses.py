@@ -45,7 +45,9 @@ def test_the_training_option_acts_through_its_weight(loss, numbers, labelled):
 
     def nll(**options):
         training = uq.Training(epochs=20, validation_fraction=0, **options)
-        model = estimator("deep_ensemble", training=training, random_state=0).fit(X, y)
+        model = estimator(
+            "deep_ensemble", training=training, likelihood="normal", random_state=0
+        ).fit(X, y)
         return uq.metrics.nll(y, model.predict_distribution(X))
 
     assert nll(calibration_loss=loss, calibration_weight=0) == nll()

@@ -139,7 +139,13 @@ def test_the_kept_files_hold_every_concept_that_a_model_can():
     for path in SAVED.glob("*.uq"):
         version, stored = codec.read(path, "model", migrations.VERSION, "cpu")
         codec.rebuilt(migrations.migrate(stored, version), lambda record: tags.add(record.tag))
-    only_in_results = {"prediction/classes", "prediction/recalibrated", "prediction/conformal"}
+    only_in_results = {
+        "prediction/classes",
+        "prediction/recalibrated",
+        "prediction/conformal",
+        "prediction/warped",
+        "prediction/coupled",
+    }
     assert set(schema.CONCEPTS) - tags == only_in_results
 
 

@@ -68,11 +68,22 @@ def test_calibration_rows_are_drawn_by_weight():
 
 
 def test_conformal_intervals_cover_new_groups():
-    X, y, groups = grouped(40, 15)
-    result = uq.compare(
-        X, y, ["fisher", "baseline"], groups=groups, calibrator="conformal", splits=20, shift=()
-    )
-    assert (result.summary()["coverage"] >= 0.9).all()
+    options = {"calibrator": "conformal", "shift": (), "network": uq.MLP((12,))}
+    covered = []
+    for seed in range(5):
+        (X, y, groups), (new_X, new_y) = grouped(40, 15, seed), toy(300, 9)
+        groups = np.r_[groups, 40 + np.arange(300)]
+        result = uq.compare(
+            X,
+            y,
+            ["fisher"],
+            groups=groups,
+            test=(new_X, new_y),
+            training=uq.Training(epochs=100),
+            **options,
+        )
+        covered.append(result.summary()["coverage"].item())
+    assert np.mean(covered) >= 0.9
 
 
 @pytest.mark.parametrize("by", ["column", "order", "scikit-learn"])

@@ -130,10 +130,11 @@ def test_slices_of_unequal_sizes_each_reach_their_own_ridge_regression():
 
 def test_a_setting_that_is_left_out_keeps_the_methods_default():
     X, y = uq.datasets.load("yacht")
-    default = uq.Regressor("fisher", random_state=0).fit(X[:280], y[:280])
+    plain = {"network": uq.MLP(), "likelihood": "gaussian", "random_state": 0}
+    default = uq.Regressor("fisher", **plain).fit(X[:280], y[:280])
     for model in (
-        uq.Regressor("fisher", training=uq.Training(epochs=750), random_state=0),
-        uq.Regressor("fisher", random_state=0).set_params(training__lm_steps=15),
+        uq.Regressor("fisher", training=uq.Training(epochs=750), **plain),
+        uq.Regressor("fisher", **plain).set_params(training__lm_steps=15),
     ):
         assert np.array_equal(model.fit(X[:280], y[:280]).predict(X), default.predict(X))
 

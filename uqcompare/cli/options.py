@@ -86,7 +86,11 @@ Hidden = Annotated[
     Option(help="A plain network of these widths, such as 50 or 64,64, in place of the default."),
 ]
 Likelihood = Annotated[
-    str, Option(help="gaussian, heteroscedastic, student, warped or mixture; auto chooses.")
+    str,
+    Option(
+        help="gaussian, heteroscedastic, student, warped or mixture; normal is each "
+        "method's own of the first two; auto chooses from the data."
+    ),
 ]
 Optimizer = Annotated[str | None, Option(help="adam or lm; by default each method's own.")]
 Epochs = Annotated[int | None, Option(help="Passes over the rows; by default set by their number.")]

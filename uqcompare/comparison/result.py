@@ -97,7 +97,7 @@ class Comparison:
         if study.support:
             notes.append(
                 "Where the target is a whole number or at a bound, every method's NLL is that of a "
-                "probability, not a density. Intervals include their ends, so they cover more there."
+                "probability, not a density. Intervals include their ends, so they cover more."
             )
         return cls(
             pd.DataFrame(scores, columns=["method", "split", "metric", "value"]),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -51,6 +51,16 @@ def by_name(table: Any, wanted: list[str] | None) -> Any:
     if missing := [name for name in wanted if name not in table.columns]:
         raise InputError(f"The model needs the columns {missing}, which these rows lack. Add them.")
     return table[wanted]
+
+
+class Measured(NamedTuple):
+    """Encoded rows, with how they lie to the training range."""
+
+    x: Any
+    beyond: Array
+    """How far each row's furthest number lies outside its usual range, in units of that range."""
+    mirrored: Any = None
+    """If inputs are clipped: the rows that lie outside, reflected at the range's ends."""
 
 
 @dataclass
@@ -117,22 +127,14 @@ class Encoder:
 
     def transform(self, table: pd.DataFrame | Array) -> Array:
         """Encode rows as float32. A DataFrame's columns are matched by name."""
-        return self.measured(table)[0]
+        return self.measured(table).x
 
-    def measured(self, table: pd.DataFrame | Array) -> tuple[Array, Array]:
-        """The encoded rows, and how far each lies outside the usual ranges, in units of them."""
+    def measured(self, table: pd.DataFrame | Array) -> Measured:
+        """Encode rows, and tell how they lie to the usual ranges."""
         table = self._aligned(table)
-        numbers = self._numbers(table)
-        encoded, beyond = np.zeros((len(table), self.width), np.float32), np.zeros(len(table))
-        count, (owners, ramps) = len(self.centre), self._all_ramps
-        for rows in blocks(len(table), count + len(owners)):
-            scaled = np.clip((numbers[rows] - self.centre) * self.inverse_scale, -1e12, 1e12)
-            scaled = scaled if self.ramps is None else softly_clipped(scaled)
-            encoded[rows, :count] = np.where(np.isnan(scaled), 0, scaled)
-            if len(owners):
-                encoded[rows, -len(owners) :] = on_ramps(numbers[rows][:, owners], ramps)
-            if self.usual is not None:
-                beyond[rows] = distance_beyond(numbers[rows], self.usual)
+        numbers, count = self._numbers(table), len(self.centre)
+        encoded = np.zeros((len(table), self.width), np.float32)
+        beyond = self._write_numbers(numbers, encoded)
         encoded[:, count : count + len(self.flagged)] = np.isnan(numbers[:, self.flagged])
         start = count + len(self.flagged)
         for name, known in self.categories.items():
@@ -142,7 +144,24 @@ class Encoder:
             seen = np.flatnonzero(column >= 0)
             encoded[seen, start + column[seen]] = 1
             start += len(known)
-        return encoded, beyond
+        if self.ramps is None or self.usual is None or not beyond.any():
+            return Measured(encoded, beyond)
+        mirrored, outer = encoded[beyond > 0], numbers[beyond > 0]
+        self._write_numbers((2 * outer.clip(*self.usual) - outer).clip(*self.usual), mirrored)
+        return Measured(encoded, beyond, mirrored)
+
+    def _write_numbers(self, numbers: Array, encoded: Array) -> Array:
+        """Fill in the numbers and their ramps; return how far each row lies beyond their ranges."""
+        count, (owners, ramps), beyond = len(self.centre), self._all_ramps, np.zeros(len(numbers))
+        for rows in blocks(len(numbers), count + len(owners)):
+            scaled = np.clip((numbers[rows] - self.centre) * self.inverse_scale, -1e12, 1e12)
+            scaled = scaled if self.ramps is None else softly_clipped(scaled)
+            encoded[rows, :count] = np.where(np.isnan(scaled), 0, scaled)
+            if len(owners):
+                encoded[rows, -len(owners) :] = on_ramps(numbers[rows][:, owners], ramps)
+            if self.usual is not None:
+                beyond[rows] = distance_beyond(numbers[rows], self.usual)
+        return beyond
 
     @property
     def _indicators(self) -> int:

@@ -20,7 +20,7 @@ from uqcompare._support.files import FilePath
 from uqcompare._support.seeding import resolve_seed
 from uqcompare.calibration import Calibrator
 from uqcompare.data.batches import loader_batches
-from uqcompare.data.features import as_table, by_name
+from uqcompare.data.features import Measured, as_table, by_name
 from uqcompare.data.ranges import FAR
 from uqcompare.data.rows import Rows
 from uqcompare.data.targets import class_labels, regression_targets
@@ -50,9 +50,10 @@ class Estimator(BaseEstimator):
             given fresh weights; its frozen layers stay as they are.
         likelihood: For regression, ``"gaussian"`` (one noise level), ``"heteroscedastic"`` (a
             variance head), ``"student"`` (heavy tails), ``"warped"`` (a normal on a scale that
-            suits a skewed, bounded or whole target) or ``"mixture"`` (three of those). ``"auto"``
-            takes the simplest that suits the training rows, leaves out a target that looks like a
-            typo, and learns the correlation of several outputs' noise.
+            suits a skewed, bounded or whole target) or ``"mixture"`` (three of those). ``"normal"``
+            is whichever of the first two suits the method. ``"auto"`` takes the simplest that
+            suits the training rows, leaves out a target that looks like a typo, and learns the
+            correlation of several outputs' noise.
         training: A ``uq.Training``. What it leaves out is the method's own.
         calibrator: A calibrator or its name. It is fitted on a fifth of the rows, which the
             network then does not see.
@@ -173,28 +174,27 @@ class Estimator(BaseEstimator):
 
     def encode(self, X: Any) -> Tensor:
         """The inputs that the network gets for these rows."""
-        return self._measured(X)[0]
+        return self._measured(X).x
 
     def outside(self, X: Any) -> Array:
         """Flag rows with a number that lies beyond its training range by over half that range.
 
         The model has seen nothing like them. Models that take X as it is flag none.
         """
-        return self._measured(X)[1] > FAR
+        return self._measured(X).beyond > FAR
 
     def describe(self) -> str:
         """Say which likelihood the model has, and what that assumes."""
         return self._fitted.describe()
 
-    def _measured(self, X: Any) -> tuple[Tensor, Array]:
+    def _measured(self, X: Any) -> Measured:
         fitted, device = self._fitted, resolve_device(self.device)
         if isinstance(X, DataLoader):
             if X.drop_last or isinstance(X.sampler, RandomSampler):
                 raise InputError(
                     "This DataLoader shuffles or drops rows. Predict from one that does not."
                 )
-            x, beyond = zip(*(self._measured(batch[0]) for batch in loader_batches(X)), strict=True)
-            return torch.cat(x), np.concatenate(beyond)
+            return self._measured(torch.cat([batch[0] for batch in loader_batches(X)]))
         if fitted.encoder is not None:
             table = as_table(X)
             named = hasattr(table, "columns") and fitted.encoder.names is not None
@@ -204,19 +204,20 @@ class Estimator(BaseEstimator):
                     f"{self.n_features_in_} features as input. Pass the columns it was fitted on."
                 )
             return to_measured_inputs(fitted.encoder, table, device)
-        inputs, nowhere = to_measured_inputs(None, by_name(X, fitted.names), device, fitted.tokens)
-        if inputs.ndim != len(fitted.row_shape) + 1:
+        rows = to_measured_inputs(None, by_name(X, fitted.names), device, fitted.tokens)
+        if rows.x.ndim != len(fitted.row_shape) + 1:
             raise InputError(
-                f"X has shape {tuple(inputs.shape)}, but each training row had shape "
+                f"X has shape {tuple(rows.x.shape)}, but each training row had shape "
                 f"{tuple(fitted.row_shape)}. Put the rows on the first axis, even if there is one."
             )
-        return inputs, nowhere
+        return rows
 
     @torch.inference_mode(False)
     def _predict(self, X: Any) -> Any:
-        x, beyond = self._measured(X)
+        rows = self._measured(X)
+        x = rows.x
         try:
-            return self._fitted.predict(x, beyond)
+            return self._fitted.predict(rows)
         except RuntimeError as error:
             if list(x.shape[1:]) == self._fitted.row_shape or self._fitted.encoder:
                 raise

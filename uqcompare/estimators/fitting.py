@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri
 from uqcompare._support import limits
 from uqcompare._support.errors import InputError, UncertaintyWarning
 from uqcompare.data.copies import merged
-from uqcompare.data.features import Encoder
+from uqcompare.data.features import Encoder, Measured
 from uqcompare.data.holdout import spare_for_calibration
 from uqcompare.data.ranges import stray_rows
 from uqcompare.data.rows import Rows
@@ -28,7 +28,7 @@ from uqcompare.methods.propagated import Propagated
 from uqcompare.networks.mlp import MLP
 from uqcompare.training.slices import Problem
 
-SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 1000
 STACKED_SIZES = (
     1.2  # a stack's largest training set has at most this many times its smallest's rows
 )
@@ -82,18 +82,17 @@ def fit_together(options: Options, sets: Sequence[TrainingSet]) -> list[Fitted]:
 def _finish(model: Fitted, prepared: _Prepared, options: Options) -> None:
     """Fit what needs the model's own predictions."""
     size, rows = model.target.size, prepared.problem.rows
-    some = rows[:: -(-len(rows) // SAMPLE_ROWS)]
+    some = rows[np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS]]
     if options.chooses and size > 1:
         p: Any = model.predictor.predict(some.x)
         lower, upper = (y.cpu().numpy() for y in (some.y[:, :size], some.y[:, -size:]))
         middle = (ndtr(p.to_score(lower)) + ndtr(p.to_score(upper))) / 2
         model.correlation = noise_correlation(ndtri(middle.clip(1e-4, 1 - 1e-4)))
     if options.task == "regression" and isinstance(model.predictor, Propagated):
-        p = model.predict(some.x[:: -(-len(some) // 256)])
+        p = model.predict(Measured(some.x, np.zeros(len(some))))
         model.noise_variance = np.atleast_1d(p.aleatoric_variance.mean(axis=0))
     if (spared := prepared.spared) is not None:
-        x, beyond = to_measured_inputs(model.encoder, spared.x, options.device)
-        p = model.predict(x.float(), beyond)
+        p = model.predict(to_measured_inputs(model.encoder, spared.x, options.device))
         model.calibrator = copy.deepcopy(options.calibrator).fit(p, spared.y)
 
 

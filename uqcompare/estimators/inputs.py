@@ -8,20 +8,21 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from uqcompare._support.arrays import Array, check_finite
+from uqcompare._support.arrays import check_finite
 from uqcompare._support.errors import InputError
-from uqcompare.data.features import Encoder
+from uqcompare.data.features import Encoder, Measured
 
 
 def to_measured_inputs(
     encoder: Encoder | None, X: Any, device: torch.device, tokens: bool = False
-) -> tuple[Tensor, Array]:
-    """:func:`to_inputs`, and how far each row lies beyond the training range, if that is known."""
+) -> Measured:
+    """:func:`to_inputs`, with how the rows lie to the training range if that is known."""
     if encoder is None:
-        x = to_inputs(None, X, device, tokens)
-        return x, np.zeros(len(x))
-    encoded, beyond = encoder.measured(X)
-    return torch.from_numpy(encoded).to(device), beyond
+        inputs = to_inputs(None, X, device, tokens)
+        return Measured(inputs, np.zeros(len(inputs)))
+    x, beyond, mirrored = encoder.measured(X)
+    x, mirrored = (None if a is None else torch.from_numpy(a).to(device) for a in (x, mirrored))
+    return Measured(x, beyond, mirrored)
 
 
 def to_inputs(

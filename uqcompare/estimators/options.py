@@ -36,7 +36,9 @@ class Options:
     @classmethod
     def of(cls, estimator: Any) -> Self:
         method, task = methods.resolve(estimator.method), estimator._task
-        check_choice("likelihood", estimator.likelihood, ["auto", *likelihoods.choices(task)])
+        check_choice(
+            "likelihood", estimator.likelihood, ["auto", "normal", *likelihoods.choices(task)]
+        )
         if task not in method.tasks:
             raise InputError(
                 f"The {method.name!r} method is for {method.tasks[0]} only. Choose another."
@@ -61,7 +63,7 @@ class Options:
 
     def family(self, rows: Rows) -> type[Likelihood]:
         """The kind of likelihood for rows whose inputs are encoded, and whose targets not yet."""
-        if self.likelihood != "auto":
+        if self.likelihood not in ("auto", "normal"):
             return LIKELIHOODS[self.likelihood]
         if self.task == "classification":
             return LIKELIHOODS[likelihoods.choices(self.task)[0]]

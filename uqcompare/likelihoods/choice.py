@@ -50,7 +50,7 @@ def noise_correlation(scores: Array) -> Array | None:
 
 
 def _residuals(x: Array, y: Array) -> Array:
-    """Each target's residuals at the ridge that predicts left-out rows best, all of one variance."""
+    """Each target's studentised residuals, at the ridge that predicts left-out rows best."""
     rng, inputs = np.random.default_rng(0), torch.from_numpy(x).double()
     if x.shape[1] > MOST_INPUTS:
         inputs = inputs @ torch.from_numpy(rng.normal(size=(x.shape[1], MOST_INPUTS)))

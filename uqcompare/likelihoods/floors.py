@@ -32,4 +32,4 @@ def least_variance(
     levels = stds.new_tensor(FLOOR_QUANTILES)
     floors = [rounding.maximum(std.square()).to(error) for std in stds.quantile(levels, dim=0)]
     most = mean_loss(floors[-1]) + ALLOWANCE * size
-    return next((floor for floor in floors if mean_loss(floor) <= most), floors[-1])
+    return next((floor for floor in floors[:-1] if mean_loss(floor) <= most), floors[-1])

@@ -8,13 +8,14 @@ from torch.nn import functional
 
 from uqcompare._support.arrays import Array
 from uqcompare.distributions import Continuous, Mixture, Normal
+from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI
 from uqcompare.distributions.mixture import Shape
 from uqcompare.likelihoods.base import Likelihood, Noise, as_array, mean_square
 from uqcompare.likelihoods.floors import LEAST_STD, least_variance
 from uqcompare.likelihoods.gaussian import variances
 from uqcompare.likelihoods.warping import Warping
 
-LOG_ROOT_TWO_PI = 0.9189385332046727
+FACTORS = (1.0, 1.15, 1.35, 1.6, 2.0, 2.7, 4.0)  # to try on every variance
 
 
 class Parts(NamedTuple):
@@ -23,7 +24,8 @@ class Parts(NamedTuple):
     log_shares: Tensor
     means: Tensor
     stds: Tensor
-    raw: Tensor
+    slopes: Tensor
+    """Of the standard deviations, for their outputs."""
 
 
 class NormalMixture(Likelihood):
@@ -57,11 +59,14 @@ class NormalMixture(Likelihood):
         means[..., 1:, :, :] += located[..., :1, :, :]
         raw = raw + start[1]
         stds = functional.softplus(raw) + LEAST_STD
+        slopes = raw.sigmoid()
+        if "factor" in noise:
+            factor = noise["factor"].mT.unsqueeze(-3).sqrt()
+            stds, slopes = stds * factor, slopes * factor
         if "floor" in noise:
-            floor, factor = noise["floor"].transpose(-1, -3), noise["factor"].mT.unsqueeze(-3)
-            stds = (stds * factor.sqrt()).maximum(floor.sqrt())
+            stds = stds.maximum(noise["floor"].transpose(-1, -3).sqrt())
         log_shares = functional.pad(odds, (0, 0, 1, 0)).log_softmax(dim=-2).unsqueeze(-2)
-        return Parts(log_shares, means, stds, raw)
+        return Parts(log_shares, means, stds, slopes)
 
     def loss(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
         return self._loss(self.parts(outputs, noise), y)
@@ -71,7 +76,7 @@ class NormalMixture(Likelihood):
 
     def training_gradient(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
         """Weight each row by its typical standard deviation, as the variance head does."""
-        parts = self.parts(outputs, noise)
+        parts = self.parts(outputs, {})
         return (self._gradient(parts, y) * (_typical(parts) / noise["error"].sqrt())).mT
 
     def residuals(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
@@ -84,7 +89,7 @@ class NormalMixture(Likelihood):
     def whiten(self, outputs: Tensor, noise: Noise, derivatives: Tensor) -> Tensor:
         """The information as if each row's component and exact value were known: an upper bound."""
         parts, count, size = self.parts(outputs, noise), self.components, self.size
-        log_shares, _, stds, raw = (part.movedim(-1, -3)[..., None] for part in parts)
+        log_shares, _, stds, slopes = (part.movedim(-1, -3)[..., None] for part in parts)
         root = (log_shares / 2).exp()
         if derivatives.shape[-2] == size:
             return derivatives * (root / stds).norm(dim=-3)
@@ -94,22 +99,30 @@ class NormalMixture(Likelihood):
             [located[..., :1, :, :], located[..., 1:, :, :] + located[..., :1, :, :]], -3
         )
         odds, root = functional.pad(odds, (0, 0, 1, 0)).unsqueeze(-2), root
-        rows = [located / stds, spread * (2**0.5 * raw.sigmoid() / stds)]
+        rows = [located / stds, spread * (2**0.5 * slopes / stds)]
         rows.append(odds - (root.square() * odds).sum(dim=-3, keepdim=True))
         return torch.cat([(root * part).flatten(-3, -2) for part in rows], dim=-2)
 
     def fit_noise(self, outputs: Tensor, y: Tensor, weight: Tensor) -> Noise:
-        return {"error": mean_square(_typical(self.parts(outputs, {})).mT, weight)}
+        """The factor is the least that the rows cannot tell from the best.
+
+        The spreads overfit long before the means do. With a factor to mend them, early stopping
+        can wait for the means.
+        """
+        parts, factors = self.parts(outputs, {}), outputs.new_tensor(FACTORS)
+        wider = parts.stds * factors.sqrt().view(-1, *[1] * parts.stds.ndim)
+        losses = (self._loss(parts._replace(stds=wider), y) * weight).sum(dim=-1)
+        least = (losses <= losses.amin(dim=0) + 0.5).byte().argmax(dim=0)
+        error = mean_square(_typical(parts).mT, weight)
+        return {"error": error, "factor": factors[least][..., None, None]}
 
     def settle(self, noise: Noise, outputs: Tensor, y: Tensor, weight: Tensor) -> Noise:
-        def settled(floor: Tensor) -> Noise:
-            return {"floor": floor, "factor": torch.ones_like(floor[..., 0])}
-
         def mean_loss(floor: Tensor) -> Tensor:
-            return self.loss(outputs, y, settled(floor)) @ weight.to(y) / weight.sum()
+            return self.loss(outputs, y, {"floor": floor}) @ weight.to(y) / weight.sum()
 
         stds = self.parts(outputs, {}).stds.permute(2, 1, 0)
-        return settled(least_variance(noise["error"], stds, y, mean_loss))
+        floor = least_variance(noise["error"], stds, y, mean_loss)
+        return {"floor": floor, "factor": noise["factor"].expand(1, self.size)}
 
     def rescale(self, noise: Noise, factor: Tensor | float) -> Noise:
         rise = torch.as_tensor(factor).clamp_min(1)[..., None].to(noise["floor"])
@@ -161,7 +174,7 @@ class NormalMixture(Likelihood):
         means = pull * first
         means[..., 0, :, :] = means.sum(dim=-3)
         odds = (parts.log_shares.exp() - blame)[..., 1:, :, :]
-        pieces = means, pull * (second - 1) * parts.raw.sigmoid(), odds
+        pieces = means, pull * (second - 1) * parts.slopes, odds
         return torch.cat([piece.flatten(-3, -2) for piece in pieces], dim=-2)
 
     def _mixture(self, outputs: Tensor, noise: Noise, epistemic: Array | None) -> Continuous:

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from uqcompare._support.arrays import Array
-from uqcompare.data.features import Encoder
+from uqcompare.data.features import Encoder, Measured
 from uqcompare.data.ranges import FAR
 from uqcompare.distributions import Continuous, Coupled, Distribution
 from uqcompare.likelihoods import LIKELIHOODS
@@ -43,16 +42,23 @@ class Fitted:
         about += ["noise that is correlated between outputs"] * (self.correlation is not None)
         return f"Likelihood: {self.likelihood} ({'; '.join(about)})."
 
-    def predict(self, x: Tensor, beyond: Array | None = None) -> Distribution:
-        """Predict encoded rows that lie so far ``beyond`` the training range."""
-        p: Any = self.predictor.predict(x)
-        clipped = self.encoder is not None and self.encoder.ramps is not None
-        if clipped and beyond is not None and beyond.max() > FAR and isinstance(p, Continuous):
-            # Clipped inputs hide the distance from the network. So doubt all that it says there:
-            # the standardised target could be anywhere in its own spread, or as far again.
-            doubt = np.clip(beyond / FAR - 1, 0, 1).reshape(-1, *[1] * (len(p.shape) - 1))
-            p = p._widened(doubt**2 * (1 + p.mean**2))
+    def predict(self, rows: Measured) -> Distribution:
+        p: Any = self.predictor.predict(rows.x)
+        if rows.mirrored is not None and isinstance(p, Continuous):
+            p = p._widened(self._doubt(p, rows))
         if self.correlation is not None:
             p = Coupled(p, self.correlation)
         p = self.target.decode(p)
         return p if self.calibrator is None else self.calibrator.transform(p)
+
+    def _doubt(self, p: Continuous, rows: Measured) -> Array:
+        """The variance to add outside the training range, which clipped inputs hide.
+
+        The function may move as much out there as it does over the same distance inside. Far out,
+        the standardised target could be anywhere in its own spread, whatever the network says.
+        """
+        inside: Any = self.predictor.predict(rows.mirrored)
+        far = np.clip(rows.beyond / FAR - 1, 0, 1).reshape(-1, *[1] * (len(p.shape) - 1))
+        variance = far**2 * (1 + p.mean**2)
+        variance[rows.beyond > 0] += (p.mean[rows.beyond > 0] - inside.mean) ** 2
+        return variance
