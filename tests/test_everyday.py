@@ -150,9 +150,15 @@ def test_a_row_far_outside_gets_a_wide_answer_and_a_mark(method, quick):
 
 
 @pytest.mark.parametrize("rows", [10, 20, 50])
-@pytest.mark.parametrize("method", ["deep_ensemble", "fisher", "variational", "quantile"])
+@pytest.mark.parametrize(
+    "method", ["deep_ensemble", "fisher", "plain fisher", "variational", "quantile"]
+)
 def test_tiny_tables_get_wide_intervals(method, rows):
-    model = uq.Regressor(method, training=uq.Training(epochs=150))
+    model = uq.Regressor(
+        method.split()[-1],
+        network=uq.MLP() if "plain" in method else None,
+        training=uq.Training(epochs=150),
+    )
     sets = [TrainingSet(Rows.checked(*toy(rows, seed + 2)), seed) for seed in range(8)]
     predictions = (
         model.adopt(one).predict_distribution(FRESH[0])

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array
 from uqcompare._support import limits
 from uqcompare._support.arrays import Array, blocks, to_numpy
 from uqcompare._support.errors import InputError
-from uqcompare.data.ramps import on_ramps, ramp_count, ramps_of, softly_clipped
+from uqcompare.data.ramps import on_ramps, padded, ramp_count, ramps_of, softly_clipped
 from uqcompare.data.ranges import distance_beyond, usual_range
 
 MOST_CATEGORIES = 100  # the commonest get an input each; the others are treated as unseen
@@ -102,9 +102,9 @@ class Encoder:
         if ramps:
             numbers = np.where(high > low, numbers.clip(low, high), numbers)
             count = ramp_count(len(numbers), len(low), encoder._indicators + gaps.any(axis=0).sum())
-            encoder.ramps = [
-                ramps_of(c.clip(a, b), count) for c, a, b in zip(columns, low, high, strict=True)
-            ]
+            encoder.ramps = padded(
+                [ramps_of(c.clip(a, b), count) for c, a, b in zip(columns, low, high, strict=True)]
+            )
         present = np.maximum(len(numbers) - gaps.sum(axis=0), 1)
         encoder.centre = np.sum(numbers, axis=0, where=~gaps, dtype=np.float64) / present
         scale = np.sqrt(np.sum((numbers - encoder.centre) ** 2, axis=0, where=~gaps) / present)

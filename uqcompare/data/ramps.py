@@ -31,6 +31,12 @@ def ramps_of(values: Array, count: int) -> Array:
     return ramps
 
 
+def padded(ramps: list[Array]) -> list[Array]:
+    """Round the number of ramps up with flat ones, so that like tables can share a stack."""
+    flat = np.repeat([[0], [np.inf], [0]], -sum(own.shape[1] for own in ramps) % MOST_RAMPS, axis=1)
+    return [*ramps[:-1], *(np.hstack([last, flat]) for last in ramps[-1:])]
+
+
 def on_ramps(values: Array, ramps: Array) -> Array:
     """How far up each ramp its value (n, ramps) is, from 0 to 1, less the mean. A gap gives 0."""
     start, end, mean = ramps

@@ -52,14 +52,10 @@ class _Prepared:
     spared: Rows | None
 
     @property
-    def columns(self) -> list[int] | None:
-        return self.encoder.columns if self.encoder else None
-
-    @property
     def kind(self) -> tuple[Any, ...]:
         """What the sets of one stack must have in common."""
         rows, likelihood = self.problem.rows, repr(self.likelihood)
-        shapes = rows.x.shape[1:], rows.y.shape[1:], tuple(self.columns or ())
+        shapes = rows.x.shape[1:], rows.y.shape[1:], max(self.problem.columns, default=0)
         return shapes, likelihood, rows.independent, self.problem.few
 
 
@@ -70,7 +66,7 @@ def fit_together(options: Options, sets: Sequence[TrainingSet]) -> list[Fitted]:
     fitted: dict[int, Fitted] = {}
     for members in _stacks(prepared):
         problems, first = [prepared[i].problem for i in members], prepared[members[0]]
-        setup = options.setup(problems[0].rows, first.likelihood, first.columns)
+        setup = options.setup(problems[0].rows, first.likelihood)
         names = setup.likelihood.name, str(setup.training.optimizer)
         for i, predictor in zip(members, options.method.fit(problems, setup), strict=True):
             one, row_shape = prepared[i], list(sets[i].rows.x.shape[1:])
@@ -137,7 +133,12 @@ def _prepare(options: Options, training_set: TrainingSet) -> _Prepared:
     y, weight = (
         torch.tensor(a, device=options.device) for a in (target.encode(rows.y), rows.weight)
     )
-    problem = Problem(replace(rows, y=y, weight=weight.float()), target, training_set.seed)
+    problem = Problem(
+        replace(rows, y=y, weight=weight.float()),
+        target,
+        training_set.seed,
+        encoder.columns if encoder else (),
+    )
     return _Prepared(encoder, family(target.size), problem, spared)
 
 

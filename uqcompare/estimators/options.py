@@ -83,14 +83,14 @@ class Options:
             else LIKELIHOODS[likelihoods.of_width(width, usual.size)]
         )
 
-    def setup(self, rows: Rows, chosen: Likelihood, columns: list[int] | None) -> Setup:
+    def setup(self, rows: Rows, chosen: Likelihood) -> Setup:
         """Size the network and the training for these encoded rows."""
         likelihood = self.method.likelihood(chosen)
-        network = self._network(torch.zeros_like(rows.x[:1]), likelihood.width, columns)
+        network = self._network(torch.zeros_like(rows.x[:1]), likelihood.width)
         training = self.method.training(self.training, network, likelihood, rows)
         return Setup(network, likelihood, training)
 
-    def _network(self, example: Tensor, outputs: int, columns: list[int] | None) -> Network:
+    def _network(self, example: Tensor, outputs: int) -> Network:
         if not isinstance(self.network, MLP):
             network = ModuleNetwork(
                 self.network, Recipe(example, outputs, self.method.needs_dropout)
@@ -103,7 +103,7 @@ class Options:
                 f"X has rows of shape {tuple(example.shape[1:])}, and the built-in network takes "
                 "a table. Flatten the rows, or pass your own module as network=."
             )
-        return self.network.build(example.shape[1], outputs, columns)
+        return self.network.build(example.shape[1], outputs)
 
 
 def checked_training(training: Any) -> Training:

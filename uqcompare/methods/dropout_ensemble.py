@@ -20,6 +20,7 @@ from uqcompare.training.setup import Setup
 from uqcompare.training.slices import Problem, Slices
 
 RATES = (0.001, 0.006, 0.03, 0.1, 0.25)
+GATED_RATES = (0.001, 0.02, 0.1)  # gates regularise too, and their network costs more to train
 WEIGHT_DECAY = 1.0
 
 
@@ -86,16 +87,17 @@ class DropoutEnsemble(Method):
         if not setup.training.validation_fraction:
             setup = replace(setup, training=replace(setup.training, validation_fraction=0.1))
         # A repeated problem keeps its seed, so that the candidates meet equal luck.
-        candidates = [problem for problem in problems for _ in RATES]
-        parts, data = self._train(candidates, setup, list(RATES) * len(problems), 1)
+        rates = GATED_RATES if setup.network.gated else RATES
+        candidates = [problem for problem in problems for _ in rates]
+        parts, data = self._train(candidates, setup, list(rates) * len(problems), 1)
         assert data.held is not None
         # An ensemble's members already guard against outliers, so it takes the best rate as it is.
         errors, best = 1 if self.members == 1 else 0, []
-        for start in range(0, len(parts), len(RATES)):
+        for start in range(0, len(parts), len(rates)):
             rows = data.rows(data.held, start)
-            losses = torch.stack([part.loss(rows) for part in parts[start : start + len(RATES)]])
+            losses = torch.stack([part.loss(rows) for part in parts[start : start + len(rates)]])
             best.append(start + _highest_as_good(losses * rows.weight, errors))
-        return [RATES[i % len(RATES)] for i in best], [parts[i] for i in best]
+        return [rates[i % len(rates)] for i in best], [parts[i] for i in best]
 
     def _train(
         self, problems: Sequence[Problem], setup: Setup, rates: list[float], members: int

@@ -32,6 +32,7 @@ from uqcompare.training.slices import Problem, Slices
 
 WARM_UP_DECAY = 0.1  # weak, because the evidence raises a prior sooner than it lowers one
 ADAM_DECAY = 1.0
+LEAST_EVIDENCE_ROWS = 40
 # Budgets in multiplications, at some 3e10 a second on one core.
 LM_STEP_WORK = 2.5e10
 TRAINED_HERE_WORK = 1e11  # a comparison does this many times over
@@ -102,7 +103,7 @@ class Fisher(Method):
         work = network.size**2 * (len(rows) * likelihood.width + 3 * network.size)
         # For classes the evidence picks too weak a prior, and the probabilities come out timid.
         suits = likelihood.noisy and self._by_evidence(rows) and not given.calibration_loss
-        if suits and network.columns is None and work <= LM_STEP_WORK:
+        if suits and not network.gated and work <= LM_STEP_WORK:
             given = given.with_defaults(optimizer="lm")
         return super().training(given, network, likelihood, rows)
 
@@ -181,8 +182,11 @@ class Fisher(Method):
         return default if isinstance(self.prior_precision, str) else float(self.prior_precision)
 
     def _by_evidence(self, rows: Rows) -> bool:
-        """The evidence takes rows as independent. Where they are not, held-out rows must judge."""
-        return rows.independent and self.prior_precision not in ("validation", "training")
+        """The evidence needs independent rows, and enough. Otherwise held-out rows judge."""
+        enough = len(rows) >= LEAST_EVIDENCE_ROWS or self.plain
+        return (
+            enough and rows.independent and self.prior_precision not in ("validation", "training")
+        )
 
     def _sharpen(
         self, objective: Objective, start: Tensor, known: Noise | None, training: Training

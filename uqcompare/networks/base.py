@@ -39,8 +39,8 @@ class Network(ABC):
     """How many steps Adam takes by default."""
     patience: float = 0.4
     """The least share of those without a better held-out loss that stops a slice."""
-    columns: Tensor | None = None
-    """The column that each input comes from, if training is to learn the columns' relevance."""
+    gated: bool = False
+    """Whether training learns how relevant each column of the inputs is."""
     penalty_warm_up: float = 0
     """The share of the steps over which the penalty on the weights is brought in."""
     random: bool = False

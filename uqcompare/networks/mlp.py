@@ -46,9 +46,7 @@ class MLP(BaseEstimator):
     activation: str = "gelu"
     ramps: ClassVar[bool] = False
 
-    def build(
-        self, inputs: int, outputs: int, columns: Sequence[int] | None = None
-    ) -> "StackedMLP":
+    def build(self, inputs: int, outputs: int) -> "StackedMLP":
         """Check the settings and size the network.
 
         :meta private:

@@ -34,14 +34,14 @@ class TableNet(MLP):
         activation: As for :class:`MLP`.
     """
 
-    hidden: Sequence[int] = (64, 64)
+    hidden: Sequence[int] = (48, 48)
     activation: str = "silu"
     ramps = True
 
-    def build(self, inputs: int, outputs: int, columns: Sequence[int] | None = None) -> StackedMLP:
+    def build(self, inputs: int, outputs: int) -> StackedMLP:
         base = super().build(inputs, outputs)
-        base.learning_rate, base.least_steps, base.patience = 0.02, 2000, 0.08
-        base.columns = None if columns is None else torch.tensor(columns)
+        base.learning_rate, base.least_steps, base.patience = 0.02, 1600, 0.1
+        base.gated = True
         return base
 
 
@@ -53,7 +53,8 @@ class Gated(Network):
     """
 
     def __init__(self, base: StackedMLP, columns: Tensor, rows: Iterable[Rows]) -> None:
-        self.base, self.owners, self.count = base, columns, int(columns.max()) + 1
+        """``columns`` (S, inputs) numbers each input's gate; the first inputs have one each."""
+        self.base, self.columns, self.count = base, columns, int(columns.max()) + 1
         self._start = torch.stack([_opening(own.x[:, : self.count], own.y) for own in rows])
         self._precision = GATE_PRECISION * (GATE_SPEED / self._start) ** 2
         self.sizes, self.row_cost = [*base.sizes, self.count], base.row_cost
@@ -73,10 +74,7 @@ class Gated(Network):
 
     def training_pass(self, theta: Tensor, randomness: Randomness, batch: int) -> Pass:
         folded, first = self.fold(theta), self._first(theta)
-        run_base, columns = (
-            self.base.training_pass(folded, randomness, batch),
-            self.owners.to(theta.device),
-        )
+        run_base = self.base.training_pass(folded, randomness, batch)
         size, folded_first = self.sizes[0], self._first(folded)
 
         def run(x: Tensor) -> tuple[Tensor, Pullback]:
@@ -90,7 +88,7 @@ class Gated(Network):
                 for_first = self._first(gradient)
                 each = (for_first * first).sum(dim=1)
                 for_gates = each.new_zeros(len(each), self.count)
-                for_gates.index_add_(1, columns, each, alpha=GATE_SPEED)
+                for_gates.scatter_add_(1, self.columns, GATE_SPEED * each)
                 for_first.mul_(gates)
                 return torch.cat([gradient, for_gates], dim=1)
 
@@ -104,10 +102,10 @@ class Gated(Network):
         return gradient
 
     def _first(self, theta: Tensor) -> Tensor:
-        return theta[:, : self.sizes[0]].unflatten(1, (-1, len(self.owners)))
+        return theta[:, : self.sizes[0]].unflatten(1, (-1, self.columns.shape[1]))
 
     def _gates(self, theta: Tensor) -> Tensor:
-        return GATE_SPEED * theta[:, None, -self.count :][..., self.owners]
+        return GATE_SPEED * theta[:, -self.count :].gather(1, self.columns)[:, None]
 
 
 def _opening(x: Tensor, y: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class Training(BaseEstimator):
     Args:
         optimizer: ``"adam"``, or ``"lm"``: Adam, then full-batch Levenberg-Marquardt steps.
             By default ``"lm"`` for the Fisher methods' small regressions, and else ``"adam"``.
-        epochs: Passes over the rows. By default, enough for 2,000 steps on the default network
+        epochs: Passes over the rows. By default, enough for 1,600 steps on the default network
             and 6,000 on others, and at least 30.
         batch_size: By default 32 to 512, growing with the rows.
         learning_rate: Adam's peak step. By default 0.03 or less, by the network.

@@ -68,7 +68,7 @@ class Setup:
 
     def objective(self, data: Slices, decay: float = 0.0) -> Objective:
         """The objective under a method's weight decay, unless the user has set one."""
-        decay *= 1 if self.network.columns is None else DECAY_SHARE
+        decay *= DECAY_SHARE if self.network.gated else 1
         decay = decay if self.training.weight_decay is None else self.training.weight_decay
         prior = torch.full((len(data), 1), decay, dtype=torch.float64, device=data.x.device)
         return Objective(self.network, self.likelihood, data, prior, {})
@@ -76,10 +76,10 @@ class Setup:
     def descend(self, objective: Objective, dropout: Sequence[float] | None = None) -> Tensor:
         """Train with Adam, and leave the objective with the noise that suits the result."""
         network = self.network
-        if isinstance(network, StackedMLP) and network.columns is not None:
+        if isinstance(network, StackedMLP) and network.gated:
             data = objective.data
             rows = (data.rows(data.kept, i) for i in range(len(data)))
-            network = Gated(network, network.columns, rows)
+            network = Gated(network, torch.from_numpy(data.columns).to(data.x.device), rows)
         trained = replace(objective, network=network)
         source = BatchGradients(trained, self.training, dropout)
         rule = Adam(source, self.training.learning_rate or network.learning_rate)

@@ -22,6 +22,8 @@ class Problem:
     rows: Rows
     target: Target
     seed: int
+    columns: Sequence[int] = ()
+    """The column that each input comes from, if the rows are a table's."""
 
     @cached_property
     def units(self) -> Array:
@@ -69,6 +71,7 @@ class Slices:
     kept: Selection
     held: Selection | None
     seeds: Array
+    columns: Array
     folds: int = 1
     """So many slices in a row are folds of one problem, and are judged together."""
 
@@ -90,7 +93,14 @@ class Slices:
         kept, held = zip(*cuts, strict=True)
         seeds = np.array([(p.seed, m + 1) for p in problems for m in range(members)])
         some = Selection.of(held, weight) if held_share else None
-        return cls(x, y, Selection.of(kept, weight), some, seeds)
+        return cls(
+            x,
+            y,
+            Selection.of(kept, weight),
+            some,
+            seeds,
+            np.repeat([p.columns for p in problems], members, axis=0),
+        )
 
     @classmethod
     def repeated(cls, x: Tensor, y: Tensor) -> Self:
@@ -98,7 +108,9 @@ class Slices:
         numbers = torch.arange(y.shape[0] * y.shape[1], device=x.device).view(y.shape[:2])
         kept = Selection(numbers, torch.ones_like(y[..., 0]))
         inputs = x.expand(len(y), *x.shape).flatten(0, 1)
-        return cls(inputs, y.flatten(0, 1), kept, None, np.arange(len(y))[:, None])
+        return cls(
+            inputs, y.flatten(0, 1), kept, None, np.zeros((len(y), 1)), np.zeros((len(y), 0))
+        )
 
     def __len__(self) -> int:
         return len(self.seeds)
@@ -107,7 +119,12 @@ class Slices:
         """Pick some slices."""
         held = self.held and self.held.take(slices)
         return replace(
-            self, kept=self.kept.take(slices), held=held, seeds=self.seeds[slices], folds=1
+            self,
+            kept=self.kept.take(slices),
+            held=held,
+            seeds=self.seeds[slices],
+            columns=self.columns[slices],
+            folds=1,
         )
 
     def rows(self, selection: Selection, i: int) -> Rows:
