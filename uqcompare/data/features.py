@@ -13,7 +13,7 @@ from uqcompare._support import limits
 from uqcompare._support.arrays import Array, blocks, to_numpy
 from uqcompare._support.errors import InputError
 from uqcompare.data.ramps import on_ramps, padded, ramp_count, ramps_of, softly_clipped
-from uqcompare.data.ranges import distance_beyond, usual_range
+from uqcompare.data.ranges import FAR, distance_beyond, usual_range
 
 MOST_CATEGORIES = 100  # the commonest get an input each; the others are treated as unseen
 RANGE_ROWS = 100_000  # of more, evenly spaced ones tell the ranges and quantiles
@@ -54,13 +54,13 @@ def by_name(table: Any, wanted: list[str] | None) -> Any:
 
 
 class Measured(NamedTuple):
-    """Encoded rows, with how they lie to the training range."""
+    """Encoded rows. The rest is there if inputs are clipped and some row is out of range."""
 
     x: Any
-    beyond: Array
+    beyond: Any = None
     """How far each row's furthest number lies outside its usual range, in units of that range."""
     mirrored: Any = None
-    """If inputs are clipped: the rows that lie outside, reflected at the range's ends."""
+    """The rows that lie outside, reflected at the range's ends."""
 
 
 @dataclass
@@ -134,7 +134,7 @@ class Encoder:
         table = self._aligned(table)
         numbers, count = self._numbers(table), len(self.centre)
         encoded = np.zeros((len(table), self.width), np.float32)
-        beyond = self._write_numbers(numbers, encoded)
+        self._write_numbers(numbers, encoded)
         encoded[:, count : count + len(self.flagged)] = np.isnan(numbers[:, self.flagged])
         start = count + len(self.flagged)
         for name, known in self.categories.items():
@@ -144,24 +144,28 @@ class Encoder:
             seen = np.flatnonzero(column >= 0)
             encoded[seen, start + column[seen]] = 1
             start += len(known)
-        if self.ramps is None or self.usual is None or not beyond.any():
-            return Measured(encoded, beyond)
+        if self.ramps is None or self.usual is None:
+            return Measured(encoded)
+        if not (beyond := distance_beyond(numbers, self.usual)).any():
+            return Measured(encoded)
         mirrored, outer = encoded[beyond > 0], numbers[beyond > 0]
         self._write_numbers((2 * outer.clip(*self.usual) - outer).clip(*self.usual), mirrored)
         return Measured(encoded, beyond, mirrored)
 
-    def _write_numbers(self, numbers: Array, encoded: Array) -> Array:
-        """Fill in the numbers and their ramps; return how far each row lies beyond their ranges."""
-        count, (owners, ramps), beyond = len(self.centre), self._all_ramps, np.zeros(len(numbers))
+    def outside(self, table: pd.DataFrame | Array) -> Array:
+        """Flag the rows that lie far beyond the usual ranges."""
+        if self.usual is None:
+            return np.zeros(len(table), bool)
+        return distance_beyond(self._numbers(self._aligned(table)), self.usual) > FAR
+
+    def _write_numbers(self, numbers: Array, encoded: Array) -> None:
+        count, (owners, ramps) = len(self.centre), self._all_ramps
         for rows in blocks(len(numbers), count + len(owners)):
             scaled = np.clip((numbers[rows] - self.centre) * self.inverse_scale, -1e12, 1e12)
             scaled = scaled if self.ramps is None else softly_clipped(scaled)
             encoded[rows, :count] = np.where(np.isnan(scaled), 0, scaled)
             if len(owners):
                 encoded[rows, -len(owners) :] = on_ramps(numbers[rows][:, owners], ramps)
-            if self.usual is not None:
-                beyond[rows] = distance_beyond(numbers[rows], self.usual)
-        return beyond
 
     @property
     def _indicators(self) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uqcompare._support.arrays import Array
+from uqcompare._support.arrays import Array, blocks
 
 MARGIN = 2.0  # a value this many usual ranges beyond that range does not extend it
 FAR = 0.5  # a row this many ranges beyond the usual range is far outside it
@@ -25,8 +25,10 @@ def usual_range(values: Array) -> tuple[float, float]:
 def distance_beyond(numbers: Array, usual: Array) -> Array:
     """How far each row's furthest number lies outside its range (2, numbers), in units of it."""
     low, high = usual
-    excess = np.fmax(low - numbers, numbers - high) / np.where(high > low, high - low, np.inf)
-    return np.fmax.reduce(excess, axis=1, initial=0)
+    span = np.where(high > low, high - low, np.inf)
+    parts = (numbers[rows] for rows in blocks(len(numbers), len(span)))
+    excess = (np.fmax(low - part, part - high) / span for part in parts)
+    return np.concatenate([np.fmax.reduce(part, axis=1, initial=0) for part in excess])
 
 
 def stray_rows(y: Array) -> Array:

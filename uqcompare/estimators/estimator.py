@@ -21,7 +21,6 @@ from uqcompare._support.seeding import resolve_seed
 from uqcompare.calibration import Calibrator
 from uqcompare.data.batches import loader_batches
 from uqcompare.data.features import Measured, as_table, by_name
-from uqcompare.data.ranges import FAR
 from uqcompare.data.rows import Rows
 from uqcompare.data.targets import class_labels, regression_targets
 from uqcompare.distributions import Categorical, Continuous
@@ -179,9 +178,11 @@ class Estimator(BaseEstimator):
     def outside(self, X: Any) -> Array:
         """Flag rows with a number that lies beyond its training range by over half that range.
 
-        The model has seen nothing like them. Models that take X as it is flag none.
+        The model has seen nothing like them. Models that take X as it is, and those saved by
+        release 0.1.0, know no range and flag none.
         """
-        return self._measured(X).beyond > FAR
+        encoder = self._fitted.encoder
+        return encoder.outside(as_table(X)) if encoder else np.zeros(len(self.encode(X)), bool)
 
     def describe(self) -> str:
         """Say which likelihood the model has, and what that assumes."""

@@ -85,7 +85,7 @@ def _finish(model: Fitted, prepared: _Prepared, options: Options) -> None:
         middle = (ndtr(p.to_score(lower)) + ndtr(p.to_score(upper))) / 2
         model.correlation = noise_correlation(ndtri(middle.clip(1e-4, 1 - 1e-4)))
     if options.task == "regression" and isinstance(model.predictor, Propagated):
-        p = model.predict(Measured(some.x, np.zeros(len(some))))
+        p = model.predict(Measured(some.x))
         model.noise_variance = np.atleast_1d(p.aleatoric_variance.mean(axis=0))
     if (spared := prepared.spared) is not None:
         p = model.predict(to_measured_inputs(model.encoder, spared.x, options.device))

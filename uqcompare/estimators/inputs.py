@@ -18,8 +18,7 @@ def to_measured_inputs(
 ) -> Measured:
     """:func:`to_inputs`, with how the rows lie to the training range if that is known."""
     if encoder is None:
-        inputs = to_inputs(None, X, device, tokens)
-        return Measured(inputs, np.zeros(len(inputs)))
+        return Measured(to_inputs(None, X, device, tokens))
     x, beyond, mirrored = encoder.measured(X)
     x, mirrored = (None if a is None else torch.from_numpy(a).to(device) for a in (x, mirrored))
     return Measured(x, beyond, mirrored)

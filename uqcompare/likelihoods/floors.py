@@ -7,7 +7,8 @@ from torch import Tensor
 
 LEAST_STD = 1e-4  # in units of the target's standard deviation
 FLOOR_QUANTILES = (0.2, 0.1, 0.05, 0.02, 0.005)
-ALLOWANCE = 0.015  # how much a floor may add to the mean loss of a training value
+# How much a floor may add to the mean loss of a training value: the highest, and any other.
+USUAL_COST, QUIET_COST = 0.08, 0.015
 
 
 def least_variance(
@@ -16,8 +17,8 @@ def least_variance(
     """The least square (1, K, ·) that each of a row's spreads (n, K, ·) may have.
 
     A network's smallest variances are its most overfitted, and fall further on new rows. So one
-    floor is a low quantile of those on the training rows: the highest that costs those rows
-    little, since a region that is truly quiet loses much by it.
+    floor is a low quantile of those on the training rows. If that costs those rows much, some
+    region is truly quiet, and the floor is lowered until it costs next to nothing.
 
     On a target that comes in steps, a density could earn any score by piling up on one step. So
     the other is the variance of rounding to the finest step, capped by the mean squared ``error``
@@ -31,5 +32,8 @@ def least_variance(
         rounding = rounding * (y[:, :size] == y[:, size:]).any(dim=0)[:, None]
     levels = stds.new_tensor(FLOOR_QUANTILES)
     floors = [rounding.maximum(std.square()).to(error) for std in stds.quantile(levels, dim=0)]
-    most = mean_loss(floors[-1]) + ALLOWANCE * size
-    return next((floor for floor in floors[:-1] if mean_loss(floor) <= most), floors[-1])
+    least, costs = mean_loss(floors[-1]), [USUAL_COST] + [QUIET_COST] * (len(floors) - 2)
+    affordable = (
+        f for f, c in zip(floors, costs, strict=False) if mean_loss(f) <= least + c * size
+    )
+    return next(affordable, floors[-1])
