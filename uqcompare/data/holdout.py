@@ -8,7 +8,6 @@ from uqcompare._support.arrays import Array
 from uqcompare.data.rows import Rows
 
 FOLDS = 5
-FEW_UNITS = 200  # of fewer, a tenth says little about the error on new ones
 LEAST_UNITS = 10
 LEAST_CALIBRATION_UNITS = 20  # a 95% bound needs 19
 CALIBRATION_SHARE = 0.2

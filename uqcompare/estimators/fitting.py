@@ -15,7 +15,7 @@ from uqcompare._support import limits
 from uqcompare._support.errors import InputError, UncertaintyWarning
 from uqcompare.data.copies import merged
 from uqcompare.data.features import Encoder, Measured
-from uqcompare.data.holdout import spare_for_calibration
+from uqcompare.data.holdout import spare_for_calibration, units
 from uqcompare.data.ranges import stray_rows
 from uqcompare.data.rows import Rows
 from uqcompare.estimators.inputs import to_inputs, to_measured_inputs
@@ -29,6 +29,8 @@ from uqcompare.networks.mlp import MLP
 from uqcompare.training.slices import Problem
 
 SAMPLE_ROWS = 1000
+# Of fewer units, a tenth says little about the error on new ones. Ramps overfit sooner.
+FEW_UNITS, FEW_UNITS_WITH_RAMPS = 200, 400
 STACKED_SIZES = (
     1.2  # a stack's largest training set has at most this many times its smallest's rows
 )
@@ -133,12 +135,9 @@ def _prepare(options: Options, training_set: TrainingSet) -> _Prepared:
     y, weight = (
         torch.tensor(a, device=options.device) for a in (target.encode(rows.y), rows.weight)
     )
-    problem = Problem(
-        replace(rows, y=y, weight=weight.float()),
-        target,
-        training_set.seed,
-        encoder.columns if encoder else (),
-    )
+    few = bool(units(rows).max() + 1 < (FEW_UNITS_WITH_RAMPS if ramps else FEW_UNITS))
+    rows, columns = replace(rows, y=y, weight=weight.float()), encoder.columns if encoder else ()
+    problem = Problem(rows, target, training_set.seed, columns, few)
     return _Prepared(encoder, family(target.size), problem, spared)
 
 

@@ -35,7 +35,8 @@ class Variational(Method):
     weights as its prior mean and its starting point.
 
     Args:
-        prior_std: The prior standard deviation of every weight.
+        prior_std: The prior standard deviation of every weight: by default 1, and 0.3 on a
+            ``TableNet``, whose many inputs would otherwise add too much noise.
         samples: How many weight draws. Every row is predicted with the same ones.
         layers: How gradients are estimated. ``"auto"`` is local reparameterisation on dense
             networks and one draw of all weights per step on others. ``"reparameterization"`` and
@@ -44,7 +45,7 @@ class Variational(Method):
             of its size.
     """
 
-    prior_std: float = 1.0
+    prior_std: float | None = None
     samples: int = 50
     layers: str = "auto"
     moped_delta: float = 0.1
@@ -52,7 +53,8 @@ class Variational(Method):
     needs_gradients = True
 
     def check(self) -> None:
-        check_range("prior_std", self.prior_std)
+        if self.prior_std is not None:
+            check_range("prior_std", self.prior_std)
         check_count("samples", self.samples, 2)
         check_choice("layers", self.layers, ["auto", "reparameterization", "flipout"])
         check_range("moped_delta", self.moped_delta)
@@ -106,10 +108,11 @@ class Variational(Method):
     def _mean_field(
         self, network: Network, x: Tensor, moped: tuple[Tensor, float] | None
     ) -> MeanField:
+        prior_std = self.prior_std or (0.3 if network.gated else 1.0)
         if self.layers == "auto":
             kind = LocalReparameterisation if isinstance(network, StackedMLP) else SampledWeights
-            return kind(network, self.prior_std, moped)
+            return kind(network, prior_std, moped)
         if not isinstance(network, ModuleNetwork):
             module = network.module(moped[0] if moped else x.new_zeros(network.size))
             network = ModuleNetwork(module, Recipe(torch.zeros_like(x[:1])))
-        return BayesianLayers(network, self.prior_std, moped, self.layers)
+        return BayesianLayers(network, prior_std, moped, self.layers)

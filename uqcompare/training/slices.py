@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from uqcompare._support.arrays import Array
-from uqcompare.data.holdout import FEW_UNITS, hold_out, units
+from uqcompare.data.holdout import hold_out, units
 from uqcompare.data.rows import Rows
 from uqcompare.likelihoods.targets import Target
 
@@ -24,20 +23,13 @@ class Problem:
     seed: int
     columns: Sequence[int] = ()
     """The column that each input comes from, if the rows are a table's."""
-
-    @cached_property
-    def units(self) -> Array:
-        return units(self.rows)
-
-    @property
-    def few(self) -> bool:
-        """Whether it takes several folds to tell the error on new units."""
-        return bool(self.units.max() + 1 < FEW_UNITS)
+    few: bool = False
+    """Whether it takes several folds to tell the error on new units."""
 
     def units_held(self, share: float, turns: int) -> int:
         """How many different units so many turns hold out."""
         held = [hold_out(self.rows, share, self.seed, turn).held for turn in range(turns)]
-        return len(np.unique(self.units[np.concatenate(held)]))
+        return len(np.unique(units(self.rows)[np.concatenate(held)]))
 
 
 class Selection(NamedTuple):
