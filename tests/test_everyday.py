@@ -7,8 +7,8 @@ from conftest import toy
 from scipy import stats
 
 import uqcompare as uq
-from uqcompare.data.ranges import stray_rows
 from uqcompare.data.rows import Rows
+from uqcompare.data.strays import stray_rows
 from uqcompare.estimators.fitting import TrainingSet, fit_together
 from uqcompare.estimators.options import Options
 from uqcompare.likelihoods.choice import choose
@@ -268,3 +268,9 @@ def test_just_beyond_the_range_doubt_follows_how_much_a_column_matters():
     model = default(X, 10 * X[:, 0] - 5 + 0.1 * rng.normal(size=400))
     p = model.predict_distribution([[1.3, 0.5], [0.5, 1.3]])
     assert uq.metrics.coverage([8, 0], p) == 1 and p.std[1] < 0.2
+
+
+def test_the_fisher_variance_stays_in_proportion_just_beyond_the_range():
+    X, y = uq.datasets.wave()
+    std = default(X, y, "fisher").predict_distribution([[-3], [-4.5], [5]]).std
+    assert std[0] < std[1:].min() and std.max() < 5 * y.std()

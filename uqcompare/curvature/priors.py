@@ -46,11 +46,13 @@ def validation(tuning: Tuning, noise: NoiseRule) -> float:
     """The weakest prior that the held-out rows cannot tell from the best.
 
     Familiar rows are often predicted best with no variance at all, which would leave none for
-    unfamiliar ones.
+    unfamiliar ones. Ramps leave directions that no row within the range can inform, held out or
+    not. With them, it is no weaker than the evidence's.
     """
     scales = [noise(tuning, ridge) for ridge in tuning.ridges]
     losses, _ = tuning.losses(tuning.validation, scales)
-    return float(tuning.ridges[np.argmax(losses <= losses.min() + 0.5)])
+    ridge = float(tuning.ridges[np.argmax(losses <= losses.min() + 0.5)])
+    return max(ridge, evidence(tuning, noise)) if tuning.design.model.network.gated else ridge
 
 
 def training(tuning: Tuning, noise: NoiseRule) -> float:

@@ -6,7 +6,6 @@ from uqcompare._support.arrays import Array, blocks
 
 MARGIN = 2.0  # a value this many usual ranges beyond that range does not extend it
 FAR = 0.5  # a row this many ranges beyond the usual range is far outside it
-MOST_STRAYS, STRAY_GAP, LEAST_ROWS = 3, 8.0, 20
 
 
 def usual_range(values: Array) -> tuple[float, float]:
@@ -29,17 +28,3 @@ def distance_beyond(numbers: Array, usual: Array) -> Array:
     parts = (numbers[rows] for rows in blocks(len(numbers), len(span)))
     excess = (np.fmax(low - part, part - high) / span for part in parts)
     return np.concatenate([np.fmax.reduce(part, axis=1, initial=0) for part in excess])
-
-
-def stray_rows(y: Array) -> Array:
-    """The few rows whose target is many times further from the median than any other's.
-
-    A heavy tail thins out by degrees; a slipped decimal point leaves a gap.
-    """
-    found: set[int] = set()
-    for column in y.reshape(len(y), -1).T if len(y) >= LEAST_ROWS else ():
-        distance = np.abs(column - np.median(column))
-        top = np.argsort(-distance)[: MOST_STRAYS + 1]
-        apart = (distance[top[:-1]] > STRAY_GAP * distance[top[1:]]) & (distance[top[1:]] > 0)
-        found.update(top[: 1 + np.flatnonzero(apart)[-1]] if apart.any() else ())
-    return np.array(sorted(found), int)

@@ -1,7 +1,6 @@
 """Fitting many training sets together: the one path that lone fits and comparisons share."""
 
 import copy
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,12 +11,12 @@ import torch
 from scipy.special import ndtr, ndtri
 
 from uqcompare._support import limits
-from uqcompare._support.errors import InputError, UncertaintyWarning
+from uqcompare._support.errors import InputError
 from uqcompare.data.copies import merged
 from uqcompare.data.features import Encoder, Measured
 from uqcompare.data.holdout import spare_for_calibration, units
-from uqcompare.data.ranges import stray_rows
 from uqcompare.data.rows import Rows
+from uqcompare.data.strays import without_strays
 from uqcompare.estimators.inputs import to_inputs, to_measured_inputs
 from uqcompare.estimators.options import Options
 from uqcompare.likelihoods import Likelihood
@@ -31,9 +30,7 @@ from uqcompare.training.slices import Problem
 SAMPLE_ROWS = 1000
 # Of fewer units, a tenth says little about the error on new ones. Ramps overfit sooner.
 FEW_UNITS, FEW_UNITS_WITH_RAMPS = 200, 400
-STACKED_SIZES = (
-    1.2  # a stack's largest training set has at most this many times its smallest's rows
-)
+STACKED_SIZES = 1.2  # the most that a stack's largest set may be of its smallest
 
 
 @dataclass
@@ -94,27 +91,9 @@ def _finish(model: Fitted, prepared: _Prepared, options: Options) -> None:
         model.calibrator = copy.deepcopy(options.calibrator).fit(p, spared.y)
 
 
-def _without_strays(rows: Rows) -> Rows:
-    """Give no weight to targets that look like typos, and name them."""
-    counted = np.flatnonzero(rows.weight)
-    strays = counted[stray_rows(rows.y[counted])]
-    if not len(strays):
-        return rows
-    named = [
-        f"{rows.name(i)} ({rows.y[i]:g})" if rows.y.ndim == 1 else rows.name(i) for i in strays
-    ]
-    warnings.warn(
-        f"Left out of training, for a target far from every other: {', '.join(named)}. Mend it if "
-        "it is a typo; if it is real, keep it with likelihood='mixture'.",
-        UncertaintyWarning,
-        stacklevel=2,
-    )
-    return replace(rows, weight=rows.weight * ~np.isin(np.arange(len(rows)), strays))
-
-
 def _prepare(options: Options, training_set: TrainingSet) -> _Prepared:
     rows, spared = merged(training_set.rows), None
-    if options.chooses and (kept := _without_strays(rows)) is not rows:
+    if options.chooses and (kept := without_strays(rows)) is not rows:
         rows = merged(kept)
     classes = options.task == "classification" and len(rows) > 1
     labels = training_set.labels or (Labels.fit(rows.y) if classes else None)

@@ -14,7 +14,7 @@ from torch import Tensor
 from uqcompare._support.arrays import Array, blocks
 from uqcompare._support.errors import InputError
 from uqcompare._support.linalg import shared_draws
-from uqcompare.distributions import Distribution
+from uqcompare.distributions import Continuous, Distribution
 from uqcompare.likelihoods.targets import Scaling, Target
 
 Noise = dict[str, Tensor]
@@ -172,6 +172,23 @@ class Likelihood(ABC):
     def pooled_loss(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
         """Each row's loss under :meth:`distribution`, up to a constant."""
         return -(-self.loss(outputs, y.expand(len(outputs), -1, -1), noise)).logsumexp(dim=0)
+
+
+class Located(Likelihood):
+    """Noise that is a sum of normals around the locations, to which their variance just adds."""
+
+    @abstractmethod
+    def mixture(self, outputs: Tensor, noise: Noise, epistemic: Array | None) -> Continuous:
+        """Pool the outputs (M, n, W) of members that may have a variance of their own."""
+
+    def distribution(self, outputs: Tensor, noise: Noise) -> Continuous:
+        return self.mixture(outputs, noise, None)
+
+    def propagate(
+        self, outputs: Tensor, covariance: Tensor, noise: Noise, samples: int
+    ) -> Continuous:
+        epistemic = covariance.flatten() if self.size == 1 else covariance
+        return self.mixture(outputs[None], noise, epistemic[None].cpu().numpy())
 
 
 def take(noise: Noise, slices: Any) -> Noise:

@@ -8,11 +8,11 @@ from torch import Tensor
 from uqcompare._support.arrays import Array, to_numpy
 from uqcompare._support.errors import InputError
 from uqcompare.distributions import Continuous, Mixture, Normal
-from uqcompare.likelihoods.base import Likelihood, Noise, as_array, mean_square
+from uqcompare.likelihoods.base import Located, Noise, as_array, mean_square
 
 
-class NormalNoise(Likelihood):
-    """Means with normal noise, to which a normal model uncertainty just adds."""
+class NormalNoise(Located):
+    """Means with normal noise."""
 
     def mean(self, outputs: Tensor) -> Tensor:
         return outputs[..., : self.size]
@@ -24,17 +24,10 @@ class NormalNoise(Likelihood):
     def loss(self, outputs: Tensor, y: Tensor, noise: Noise) -> Tensor:
         return normal_loss(y - self.mean(outputs), self.variance(outputs, noise))
 
-    def distribution(self, outputs: Tensor, noise: Noise) -> Continuous:
-        stack = Normal._unchecked(
-            as_array(self.mean(outputs)), as_array(self.variance(outputs, noise)), None
-        )
+    def mixture(self, outputs: Tensor, noise: Noise, epistemic: Array | None) -> Continuous:
+        mean, variance = as_array(self.mean(outputs)), as_array(self.variance(outputs, noise))
+        stack = Normal._unchecked(mean, variance, epistemic)
         return Mixture._of(stack) if len(outputs) > 1 else stack._take(0)
-
-    def propagate(
-        self, outputs: Tensor, covariance: Tensor, noise: Noise, samples: int
-    ) -> Continuous:
-        parts = [self.mean(outputs), self.variance(outputs, noise), covariance]
-        return Normal.from_parts(*(part.flatten() if self.size == 1 else part for part in parts))
 
     def propagated_loss(
         self, outputs: Tensor, covariance: Tensor, y: Tensor, noise: Noise

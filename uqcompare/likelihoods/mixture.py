@@ -10,7 +10,7 @@ from uqcompare._support.arrays import Array
 from uqcompare.distributions import Continuous, Mixture, Normal
 from uqcompare.distributions.continuous import LOG_ROOT_TWO_PI
 from uqcompare.distributions.mixture import Shape
-from uqcompare.likelihoods.base import Likelihood, Noise, as_array, mean_square
+from uqcompare.likelihoods.base import Located, Noise, as_array, mean_square
 from uqcompare.likelihoods.floors import LEAST_STD, least_variance
 from uqcompare.likelihoods.gaussian import variances
 from uqcompare.likelihoods.warping import Warping
@@ -28,7 +28,7 @@ class Parts(NamedTuple):
     """Of the standard deviations, for their outputs."""
 
 
-class NormalMixture(Likelihood):
+class NormalMixture(Located):
     """Three normals, whose shares, means and standard deviations the network predicts.
 
     The outputs are the first component's means, which move all components; the others' offsets
@@ -128,15 +128,6 @@ class NormalMixture(Likelihood):
         rise = torch.as_tensor(factor).clamp_min(1)[..., None].to(noise["floor"])
         return {"floor": noise["floor"] * rise, "factor": noise["factor"] * factor}
 
-    def distribution(self, outputs: Tensor, noise: Noise) -> Continuous:
-        return self._mixture(outputs, noise, None)
-
-    def propagate(
-        self, outputs: Tensor, covariance: Tensor, noise: Noise, samples: int
-    ) -> Continuous:
-        epistemic = covariance.flatten() if self.size == 1 else covariance
-        return self._mixture(outputs[None], noise, epistemic[None].cpu().numpy())
-
     def propagated_loss(
         self, outputs: Tensor, covariance: Tensor, y: Tensor, noise: Noise
     ) -> Tensor:
@@ -177,7 +168,7 @@ class NormalMixture(Likelihood):
         pieces = means, pull * (second - 1) * parts.slopes, odds
         return torch.cat([piece.flatten(-3, -2) for piece in pieces], dim=-2)
 
-    def _mixture(self, outputs: Tensor, noise: Noise, epistemic: Array | None) -> Continuous:
+    def mixture(self, outputs: Tensor, noise: Noise, epistemic: Array | None) -> Continuous:
         log_shares, means, stds, _ = (part.mT for part in self.parts(outputs.double(), noise))
         shares = log_shares.exp()
         mean = (shares * means).sum(dim=1, keepdim=True)

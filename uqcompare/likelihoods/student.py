@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from uqcompare._support.arrays import Array
-from uqcompare.distributions import Continuous, Mixture, Normal
+from uqcompare.distributions import Mixture, Normal
 from uqcompare.distributions.mixture import Shape
 from uqcompare.likelihoods.base import Noise, as_array, mean_square, row_mean
 from uqcompare.likelihoods.gaussian import normal_loss, variances
@@ -73,15 +73,6 @@ class Student(Heteroscedastic):
             "freedom": freedom.minimum(noise["freedom"])
         }
 
-    def distribution(self, outputs: Tensor, noise: Noise) -> Continuous:
-        return self._mixture(outputs, noise, None)
-
-    def propagate(
-        self, outputs: Tensor, covariance: Tensor, noise: Noise, samples: int
-    ) -> Continuous:
-        epistemic = covariance.flatten() if self.size == 1 else covariance
-        return self._mixture(outputs[None], noise, epistemic[None].cpu().numpy())
-
     def propagated_loss(
         self, outputs: Tensor, covariance: Tensor, y: Tensor, noise: Noise
     ) -> Tensor:
@@ -89,7 +80,7 @@ class Student(Heteroscedastic):
         variance = factors[..., None] * self.variance(outputs, noise) + variances(covariance)
         return -(weights.log() - normal_loss(y - self.mean(outputs), variance)).logsumexp(dim=0)
 
-    def _mixture(self, outputs: Tensor, noise: Noise, epistemic: Array | None) -> Mixture:
+    def mixture(self, outputs: Tensor, noise: Noise, epistemic: Array | None) -> Mixture:
         weights, factors = _nodes(noise["freedom"].double().flatten().expand(len(outputs)))
         widening = (weights * factors).sum(dim=1)[:, None, None]
         variance = as_array(widening * self.variance(outputs, noise))
