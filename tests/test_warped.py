@@ -33,6 +33,7 @@ def test_worked_values_of_the_events():
         ([0.5, 3.2, 40], (0, np.inf, False)),
         ([-1.5, 3, 4], (-np.inf, np.inf, False)),
         ([-3, -8, -1], (-np.inf, 0, True)),
+        ([1] * 20 + [2, 3, 4] * 50 + [5] * 30, (1, 5, True)),
         ([0.2, 0.7, 0.9], (0, 1, False)),
         ([*[99.5] * 10, 40, 60, 70], (0, 99.5, False)),
     ],

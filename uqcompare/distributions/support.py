@@ -9,7 +9,8 @@ from scipy.special import log_ndtr
 from uqcompare._support.arrays import Array
 from uqcompare.distributions.continuous import Continuous
 
-PILE_SHARE, PILE_ROWS = 0.02, 5  # an extreme value that recurs this often is a bound
+PILE_SHARE, PILE_ROWS = 0.02, 5  # an extreme value that recurs this often may be a bound
+MANY_ROWS = 20  # it is one if it has so many rows, or twice as many as the next value
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Support:
         low, high = (np.array([sign * _bound(sign * c) for c in columns]) for sign in (1, -1))
         high = np.where((low >= 0) & (columns.max(axis=1) <= 1), np.minimum(high, 1), high)
         whole = (columns % 1 == 0).all(axis=1)
-        return cls(*(part.reshape(y.shape[1:]) for part in (low, high, whole)))
+        return cls(*(part.reshape(y.shape[1:]) for part in (low + 0.0, high + 0.0, whole)))
 
     def nearest(self, y: Array) -> Array:
         """The nearest possible values."""
@@ -78,6 +79,6 @@ def log_between(lower: Array, upper: Array, otherwise: Array) -> Array:
 def _bound(values: Array) -> float:
     """The lower bound: a least value that rows pile up on, or else 0 if none is negative."""
     distinct, counts = np.unique(values, return_counts=True)
-    if counts[0] >= max(PILE_ROWS, PILE_SHARE * len(values), *(2 * counts[1:2])):
+    if counts[0] >= max(PILE_ROWS, PILE_SHARE * len(values), min([MANY_ROWS, *(2 * counts[1:2])])):
         return float(distinct[0])
     return 0.0 if distinct[0] >= 0 else -np.inf

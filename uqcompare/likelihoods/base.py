@@ -157,8 +157,10 @@ class Likelihood(ABC):
             draws[:, part, : self.size] = shared_draws(mean, covariance[part], samples)
         return self.distribution(draws, noise)
 
-    def centre(self, outputs: Tensor, covariance: Tensor, weight: Tensor, samples: int) -> Noise:
-        """Without noise: what keeps :meth:`propagate` from moving these rows' mean prediction."""
+    def centre(
+        self, outputs: Tensor, covariance: Tensor, y: Tensor | None, weight: Tensor, samples: int
+    ) -> Noise:
+        """What keeps :meth:`propagate`'s mean at that of ``y``, or else of the outputs."""
         return {}
 
     def propagated_loss(

@@ -51,7 +51,9 @@ class Softmax(Likelihood):
     ) -> Distribution:
         return super().propagate(outputs + noise.get("offset", 0), covariance, noise, samples)
 
-    def centre(self, outputs: Tensor, covariance: Tensor, weight: Tensor, samples: int) -> Noise:
+    def centre(
+        self, outputs: Tensor, covariance: Tensor, y: Tensor | None, weight: Tensor, samples: int
+    ) -> Noise:
         """Averaging a softmax over uncertain logits favours rare classes. An offset undoes that."""
 
         def log_rates(logits: Tensor) -> Tensor:
@@ -60,6 +62,11 @@ class Softmax(Likelihood):
 
         draws, offset = shared_draws(outputs, covariance, samples), torch.zeros_like(outputs[:1])
         wanted = log_rates(outputs[None])
+        if y is not None:  # one more row on each side steadies a rare class
+            seen = y[:, 0].bincount(weight, minlength=wanted.shape[1])
+            wanted = (wanted + ((seen + 1) / (wanted.exp() * weight.sum() + 1)).log()).log_softmax(
+                1
+            )
         for _ in range(CENTRING_STEPS):
             gap = wanted - log_rates(draws + offset)
             offset += (gap - gap[:, :1])[:, -self.size :]

@@ -126,7 +126,8 @@ class Fisher(Method):
         result = estimate(
             model, likelihood, noise or {}, request, trained.batches, trained.validation
         )
-        return Propagated.of(result, likelihood, self.samples, trained.batches, not self.plain)
+        fitted = Propagated.of(result, likelihood, self.samples, trained.batches)
+        return fitted.centred(trained.batches, on_targets=False) if self._rule_chose else fitted
 
     def fit_members(
         self, problems: Sequence[Problem], setup: Setup, members: int
@@ -160,9 +161,8 @@ class Fisher(Method):
                 request.noise = request.noise or noise_rules.known
             noise = known[i // members] or trained.noise[i]
             result = estimate(model, setup.likelihood, noise, request, seen, held)
-            fitted.append(
-                Propagated.of(result, setup.likelihood, self.samples, seen, not self.plain)
-            )
+            one = Propagated.of(result, setup.likelihood, self.samples, seen)
+            fitted.append(one.centred(seen, on_targets=True) if self._rule_chose else one)
         return fitted
 
     def _train_on_all_rows(
@@ -178,8 +178,12 @@ class Fisher(Method):
             priors.append(prior)
         return Members(data, theta, setup.noise(theta, data), False), [*priors]
 
+    @property
+    def _rule_chose(self) -> bool:
+        return isinstance(self.prior_precision, str)
+
     def _decay(self, default: float) -> float:
-        return default if isinstance(self.prior_precision, str) else float(self.prior_precision)
+        return default if self._rule_chose else float(self.prior_precision)
 
     def _by_evidence(self, rows: Rows) -> bool:
         """The evidence needs independent rows, and enough. Otherwise held-out rows judge."""

@@ -24,7 +24,7 @@ from uqcompare.methods.base import Predictor
 from uqcompare.methods.sampled import check_outputs
 
 LARGEST_MATRIX = 10_000  # parameters; their covariance then takes 0.8 GB
-USUAL_ROWS, CENTRING_ROWS = 256, 1024
+USUAL_ROWS, CENTRING_NUMBERS = 256, 2**15
 OUTSIDE = 1e-6  # the share of a Jacobian's length that may lie in uninformed directions
 
 
@@ -39,10 +39,7 @@ class Propagated(Predictor):
     """The greatest leverage that any of a sample of training rows has when left out."""
 
     @classmethod
-    def of(
-        cls, estimate: Estimate, likelihood: Likelihood, samples: int, seen: Batches, centred: bool
-    ) -> Self:
-        """With ``centred``, the variance leaves the mean prediction of the seen rows as it was."""
+    def of(cls, estimate: Estimate, likelihood: Likelihood, samples: int, seen: Batches) -> Self:
         fitted, found = cls(estimate, likelihood, samples), []
         for rows in seen.spaced(USUAL_ROWS).blocks(1):
             # A new row is like a training row that was left out, whose leverage is h / (1 - h).
@@ -50,13 +47,19 @@ class Propagated(Predictor):
             rest = 1 - leverage * rows.weight
             found.append(leverage.where(rest < 1e-6, leverage / rest))
         fitted.usual_leverage = float(torch.cat(found).nan_to_num(posinf=0).max())
-        if centred and not likelihood.noisy:
-            sample = list(seen.spaced(CENTRING_ROWS).blocks(1))
-            moments = zip(*(fitted.moments(rows.x, fitted._joint) for rows in sample), strict=True)
-            weight = torch.cat([rows.weight for rows in sample])
-            outputs, covariance = map(torch.cat, moments)
-            estimate.noise = likelihood.centre(outputs, covariance, weight, samples)
         return fitted
+
+    def centred(self, seen: Batches, on_targets: bool) -> Self:
+        """Keep the seen rows' mean prediction at that of their targets, or of the bare network."""
+        if not self.likelihood.noisy:
+            most = max(CENTRING_NUMBERS // self.likelihood.size**2, 1024)
+            sample = list(seen.spaced(most).blocks(1))
+            found = ((*self.moments(rows.x, self._joint), rows.y, rows.weight) for rows in sample)
+            outputs, covariance, y, weight = map(torch.cat, zip(*found, strict=True))
+            self.estimate.noise = self.likelihood.centre(
+                outputs, covariance, y if on_targets else None, weight, self.samples
+            )
+        return self
 
     @property
     def _joint(self) -> bool:
