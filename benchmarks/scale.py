@@ -68,11 +68,7 @@ def main(*names: str) -> None:
     shapes = [(50_000, 20), (500_000, 20), (2000, 2000)]
     runs = [(name, trained, name) for name in ("ResNet-18", "LSTM")]
     runs += [("from_trained, 8-50-1", attached, rows) for rows in (100_000, 1_000_000)]
-    runs += [
-        (method, table, method, *shape)
-        for method in ("deep_ensemble", "fisher")
-        for shape in shapes
-    ]
+    runs += [("deep_ensemble", table, "deep_ensemble", *shape) for shape in shapes]
     rows = []
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for run in runs:
